@@ -1,0 +1,34 @@
+#!/bin/bash
+# Builds the default image's root filesystem, as root.tar in the current folder.
+set -euo pipefail
+
+packages=(
+    bash ca-certificates curl git less nano ncurses-base ncurses-term netbase patch procps
+    gcc g++ libc6-dev make
+    python3 python-is-python3 python3-dev python3-pip python3-pytest python3-venv
+    nodejs npm
+)
+
+# dpkg never writes these. Licences stay, since the image gets passed around.
+unpacking=(
+    force-unsafe-io
+    'path-exclude=/usr/share/doc/*' 'path-include=/usr/share/doc/*/copyright'
+    'path-exclude=/usr/share/info/*' 'path-exclude=/usr/share/lintian/*'
+    'path-exclude=/usr/share/locale/*' 'path-exclude=/usr/share/man/*'
+)
+
+# shellcheck disable=SC2016  # mmdebstrap gives each hook the new root as $1
+finishing=(
+    'mkdir "$1/workspace"'
+    # A sandbox is disposable, so pip may install beside Debian's own packages.
+    'printf "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n" >"$1/etc/pip.conf"'
+    # mmdebstrap copies these from the building machine.
+    'rm -f "$1/etc/resolv.conf" "$1/etc/hostname"'
+    'rm -f "$1"/var/cache/debconf/*-old "$1"/var/lib/dpkg/*-old'
+)
+
+# The environment is emptied so that this machine's CA and Python settings cannot shape the image.
+env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME="$HOME" TMPDIR="${TMPDIR:-/var/tmp}" \
+    ${http_proxy:+"http_proxy=$http_proxy"} \
+    mmdebstrap --variant=apt --architectures=amd64 --include="${packages[*]}" \
+    "${unpacking[@]/#/--dpkgopt=}" "${finishing[@]/#/--customize-hook=}" bookworm - >root.tar

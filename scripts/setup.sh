@@ -1,0 +1,74 @@
+#!/bin/bash
+# Installs the system packages that a job needs, if any are missing.
+#
+#   setup.sh [build|test|lint|fuzz|bench|all]...     (default: build)
+#
+# It uses apt on Debian and Ubuntu, through sudo unless run by root. Elsewhere it lists the packages.
+set -euo pipefail
+
+compile=(
+    gcc libc6-dev make binutils pkgconf
+    libarchive-dev libcap-dev libevent-dev libext2fs-dev libjson-c-dev libmicrohttpd-dev
+    libseccomp-dev libsqlite3-dev libssl-dev libzstd-dev
+)
+# mmdebstrap works without root through a user namespace (uidmap), or failing that fakechroot.
+guest=(mmdebstrap debian-archive-keyring gpg uidmap fakechroot fakeroot kmod xz-utils zstd)
+run=(qemu-system-x86 busybox-static e2fsprogs)
+build=("${compile[@]}" "${guest[@]}" "${run[@]}")
+
+packages_for() {
+    case $1 in
+    build) echo "${build[@]}" ;;
+    test) echo "${build[@]}" libcmocka-dev curl tmux umoci python3-{pytest,yaml,jsonschema} ;;
+    lint) echo "${compile[@]}" libcmocka-dev clang-format clang-tidy shellcheck python3-venv ;;
+    fuzz) echo "${compile[@]}" libcmocka-dev clang libclang-rt-dev ;;
+    bench) echo "${build[@]}" python3 crun runc umoci ;;
+    all) for job in test lint fuzz bench; do packages_for $job; done ;;
+    *)
+        echo "setup.sh: unknown job \"$1\"; choose from build, test, lint, fuzz, bench and all" >&2
+        return 2
+        ;;
+    esac
+}
+
+# shellcheck disable=SC2016  # dpkg-query's own variables
+missing_among() {
+    comm -23 <(printf '%s\n' "$@" | sort -u) \
+        <(dpkg-query --show --showformat='${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p' | sort -u)
+}
+
+apt_install() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet=2 -o DPkg::Lock::Timeout=300)
+    if [ "$EUID" -ne 0 ]; then
+        if ! command -v sudo >/dev/null; then
+            echo "Packages are missing, and there is no sudo. As root, run:" >&2
+            echo "  apt-get install --no-install-recommends $*" >&2
+            return 1
+        fi
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing $*" >&2
+    # A broken third-party source fails the update, yet rarely matters to the installation.
+    "${apt[@]}" update || true
+    "${apt[@]}" install --yes --no-install-recommends "$@" >/dev/null
+}
+
+wanted=()
+for job in "${@:-build}"; do
+    names=$(packages_for "$job")
+    read -r -a names <<<"${names//$'\n'/ }"
+    wanted+=("${names[@]}")
+    # Node.js from another source brings its own npm, which Debian's package would conflict with.
+    if [[ $job =~ ^(lint|all)$ ]] && ! command -v npm >/dev/null; then
+        wanted+=(npm)
+    fi
+done
+
+if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu. If the build fails, install your system's versions of:" >&2
+    printf '%s\n' "${wanted[@]}" | sort -u | fmt | sed 's/^/  /' >&2
+    exit 0
+fi
+
+mapfile -t missing < <(missing_among "${wanted[@]}")
+[ ${#missing[@]} -eq 0 ] || apt_install "${missing[@]}"
