@@ -15,6 +15,7 @@ unpacking=(
     'path-exclude=/usr/share/doc/*' 'path-include=/usr/share/doc/*/copyright'
     'path-exclude=/usr/share/info/*' 'path-exclude=/usr/share/lintian/*'
     'path-exclude=/usr/share/locale/*' 'path-exclude=/usr/share/man/*'
+    'path-exclude=/usr/bin/*lto-dump*' 'path-exclude=/usr/lib/*libpython*.a'
 )
 
 # shellcheck disable=SC2016  # mmdebstrap gives each hook the new root as $1

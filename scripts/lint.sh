@@ -1,0 +1,79 @@
+#!/bin/bash
+# Runs every linter, on the whole tree or on the files named, and fails if any of them complains.
+#
+#   lint.sh [--only LINTER] [FILE...]
+#
+# `make lint` installs what this needs and passes the compiler's flags in TIDY_FLAGS.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+linters=(clang-format includes shellcheck ruff mypy eslint clang-tidy)
+if [ "${1:-}" = --only ]; then
+    linters=("$2")
+    shift 2
+fi
+files=("$@")
+if [ ${#files[@]} -eq 0 ]; then
+    mapfile -t files < <(find .ci guest include scripts src tests -name node_modules -prune -o -type f -print | sort)
+fi
+
+# Prints a pattern for the paths that a linter reads.
+files_for() {
+    case $1 in
+    clang-format) echo '\.[ch]$' ;;
+    clang-tidy) echo '\.c$' ;;
+    includes) echo '^(src|guest)/.*\.[ch]$' ;;
+    shellcheck) echo '\.sh$|^\.ci/run$' ;;
+    ruff) echo '\.py$' ;;
+    mypy) echo '^(src|guest|scripts)/.*\.py$' ;;
+    eslint) echo '\.[cm]?js$' ;;
+    *) echo "lint.sh: there is no linter \"$1\"" >&2 && return 2 ;;
+    esac
+}
+
+python_tool() {
+    local tools
+    tools=$(guest/cached.sh python-tools "$(/usr/bin/python3 --version)" scripts/lint/python-tools.sh) &&
+        "$tools/bin/python" -m "$@"
+}
+
+eslint() {
+    local tools
+    tools=$(guest/cached.sh node-tools "" scripts/lint/node-tools.sh) &&
+        NODE_PATH=$tools/node_modules "$tools/node_modules/.bin/eslint" "$@"
+}
+
+clang_tidy() {
+    local flags
+    read -r -a flags <<<"${TIDY_FLAGS:--std=c17 -D_GNU_SOURCE -Iinclude -Isrc -Iguest -Itests}"
+    printf '%s\n' "$@" |
+        xargs --max-procs="$(nproc)" -I{} clang-tidy --quiet {} -- "${flags[@]}" 2>&1 |
+        sed -E '/^[0-9]+ warnings? generated/d'
+}
+
+# run LINTER FILE...
+run() {
+    case $1 in
+    clang-format) clang-format --dry-run --Werror "${@:2}" ;;
+    clang-tidy) clang_tidy "${@:2}" ;;
+    includes) scripts/lint/includes.sh "${@:2}" ;;
+    shellcheck) shellcheck --external-sources "${@:2}" ;;
+    ruff) python_tool ruff check --quiet "${@:2}" && python_tool ruff format --quiet --diff "${@:2}" ;;
+    mypy) python_tool mypy --strict --no-error-summary --cache-dir=build/lint/mypy "${@:2}" ;;
+    eslint) eslint --config scripts/lint/eslint.config.cjs --max-warnings=0 "${@:2}" ;;
+    esac
+}
+
+failed=()
+for linter in "${linters[@]}"; do
+    pattern=$(files_for "$linter")
+    mapfile -t chosen < <(printf '%s\n' "${files[@]}" | grep -E "$pattern")
+    [ ${#chosen[@]} -gt 0 ] || continue
+    echo "  $linter: ${#chosen[@]} files"
+    run "$linter" "${chosen[@]}" || failed+=("$linter")
+done
+
+if [ ${#failed[@]} -gt 0 ]; then
+    echo "Failed: ${failed[*]}" >&2
+    exit 1
+fi

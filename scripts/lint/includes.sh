@@ -1,0 +1,43 @@
+#!/bin/bash
+# Checks that includes point one way: each part of the source may include its own headers,
+# include/hutch, and the parts listed for it here.
+#
+#   includes.sh FILE...
+set -euo pipefail
+
+declare -A may_include=(
+    [base]=""
+    [jail]="base"
+    [format]="base"
+    [config]="base"
+    [http]="base"
+    [host]="base config jail"
+    [vmm]="base format jail"
+    [image]="base jail"
+    [store]="base format"
+    [gateway]="base http jail"
+    [broker]="base config host jail"
+    [emulator]="base broker config host jail"
+    [daemon]="base broker config emulator format host http jail store"
+    [client]="base"
+    [cli]="base client host"
+    [mcp]="base client"
+    [e2b]="base client http"
+    [agent]="base"
+)
+
+status=0
+while IFS=: read -r file line text; do
+    part=${file#*/}
+    part=${part%%/*}
+    included=${text#*\"}
+    included=${included%%/*}
+    if [ ! -v "may_include[$part]" ]; then
+        echo "$file: add \"$part\" to the table in $0"
+        status=1
+    elif [[ $included == .. || -d src/$included && " $part ${may_include[$part]} " != *" $included "* ]]; then
+        echo "$file:$line: $part may not have $text; the table is in $0"
+        status=1
+    fi
+done < <(grep --with-filename --line-number '^#include "[^"]*/' "$@")
+exit $status
