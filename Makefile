@@ -1,0 +1,133 @@
+# Builds Hutch into build/, from where it runs. README.md lists the targets.
+
+BUILD ?= build
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+VERSION := 0.1.0
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+
+# ---- Flags
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wundef -Wstrict-prototypes \
+	-Wmissing-prototypes -Wimplicit-fallthrough -Wwrite-strings -Wpointer-arith \
+	-Wno-format-truncation
+HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
+	-fstack-clash-protection -fcf-protection=branch -ftrivial-auto-var-init=zero -fPIE
+LINK_HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections
+LANGUAGE := -std=c17 -D_GNU_SOURCE -DHUTCH_VERSION='"$(VERSION)"' -pthread -Iinclude -Isrc -Iguest
+ASAN := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+TSAN := -O1 -g -fsanitize=thread
+
+# Each program keeps only the libraries that it uses.
+LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap -lssl -lcrypto \
+	-larchive -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
+AGENT_LIBS := -pthread -larchive -lacl -lext2fs -lcom_err -lxxhash
+
+# Debian 12 and Ubuntu 24.04 package llhttp as source; later releases have a library.
+LLHTTP_SOURCES := $(if $(wildcard /usr/include/llhttp.h),,$(wildcard /usr/share/llhttp/*.c))
+LANGUAGE += $(if $(LLHTTP_SOURCES),-isystem /usr/share/include/llhttp)
+LIBS += $(if $(LLHTTP_SOURCES),,-lllhttp)
+
+# ---- Objects. All but the main.c files go into one archive, from which programs and tests draw.
+
+sources = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
+LIBRARY_SOURCES := $(filter-out %/main.c,$(call sources,src guest/agent,*.c))
+TEST_SUPPORT := $(filter-out %_test.c,$(call sources,tests/unit,*.c))
+step = @printf '  %-6s %s\n' $(1) $@; mkdir -p $(@D)
+
+# $(call flavour,NAME,COMPILER,FLAGS,EXTRA SOURCES) defines $(BUILD)/NAME/libhutch.a.
+define flavour
+$(BUILD)/$(1)/%.o: %.c
+	$$(call step,CC); $(2) $(LANGUAGE) -Itests/unit $(WARNINGS) $(3) $(CPPFLAGS) -MMD -MP -c $$< -o $$@
+$(BUILD)/$(1)/llhttp/%.o: /usr/share/llhttp/%.c
+	$$(call step,CC); $(2) $(LANGUAGE) -w $(3) -c $$< -o $$@
+$(BUILD)/$(1)/libhutch.a: $(patsubst %.c,$(BUILD)/$(1)/%.o,$(LIBRARY_SOURCES) $(4)) \
+		$(LLHTTP_SOURCES:/usr/share/%.c=$(BUILD)/$(1)/%.o)
+	$$(call step,AR); rm -f $$@; $(AR) qcsT $$@ $$^
+endef
+$(eval $(call flavour,release,$(CC),$(HARDENING) -ffunction-sections -fdata-sections $(CFLAGS)))
+$(eval $(call flavour,asan,$(CC),$(ASAN),$(TEST_SUPPORT)))
+$(eval $(call flavour,tsan,$(CC),$(TSAN),$(TEST_SUPPORT)))
+$(eval $(call flavour,fuzz,clang,$(ASAN) -fsanitize=fuzzer-no-link,$(TEST_SUPPORT)))
+-include $(call sources,$(BUILD),*.d)
+
+# ---- Programs
+
+# $(call program,PATH,FOLDER OF main.c,LINK FLAGS)
+define program
+PROGRAMS += $(if $(wildcard $(2)/main.c),$(BUILD)/$(1))
+$(BUILD)/$(1): $(BUILD)/release/$(2)/main.o $(BUILD)/release/libhutch.a
+	$$(call step,LINK); $(CC) $(LDFLAGS) $$(LINK_HARDENING) $$^ $(3) -o $$@
+endef
+$(eval $(call program,bin/hutch,src/cli,-pie $$(LIBS)))
+$(eval $(call program,bin/hutchd,src/daemon,-pie $$(LIBS)))
+$(eval $(call program,libexec/hutch/hutch-vmm,src/vmm,-pie $$(LIBS)))
+$(eval $(call program,libexec/hutch/hutch-import,src/image,-pie $$(LIBS)))
+$(eval $(call program,libexec/hutch/hutch-agent,guest/agent,-static-pie -s $$(AGENT_LIBS)))
+$(eval $(call program,libexec/hutch/hutch-emulator-init,src/emulator/init,-static-pie -s -levent_core))
+
+-include guest/guest.mk
+
+.PHONY: all programs demo
+all: programs guest
+programs: $(PROGRAMS)
+
+demo:
+	@scripts/setup.sh build
+	@$(MAKE) -j$(JOBS) all
+	@scripts/demo.sh $(BUILD)/bin/hutch
+
+# ---- Tests
+
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/asan/%,$(call sources,tests/unit,*_test.c))
+THREAD_TESTS := $(patsubst %.c,$(BUILD)/tsan/%,$(call sources,tests/unit,*_threads_test.c))
+FUZZERS := $(patsubst %.c,$(BUILD)/fuzz/%,$(call sources,tests/fuzz,*_fuzz.c))
+FUZZ_SECONDS ?= 5
+PYTEST := HUTCH_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests/system
+
+$(BUILD)/asan/%_test: $(BUILD)/asan/%_test.o $(BUILD)/asan/libhutch.a
+	$(call step,LINK); $(CC) $(ASAN) $^ $(LIBS) -lcmocka -o $@
+$(BUILD)/tsan/%_test: $(BUILD)/tsan/%_test.o $(BUILD)/tsan/libhutch.a
+	$(call step,LINK); $(CC) $(TSAN) $^ $(LIBS) -lcmocka -o $@
+$(BUILD)/fuzz/%_fuzz: $(BUILD)/fuzz/%_fuzz.o $(BUILD)/fuzz/libhutch.a
+	$(call step,LINK); clang $(ASAN) -fsanitize=fuzzer $^ $(LIBS) -lcmocka -o $@
+
+.PHONY: test test-unit test-system test-long fuzz lint tidy format clean
+test:
+	@scripts/setup.sh build test
+	@$(MAKE) -j$(JOBS) all guest-testsuite $(UNIT_TESTS) $(THREAD_TESTS)
+	@$(MAKE) test-unit test-system
+
+test-unit: programs $(UNIT_TESTS) $(THREAD_TESTS)
+	@set -e; for test in $(UNIT_TESTS) $(THREAD_TESTS); do HUTCH_BUILD=$(BUILD) $$test; done
+
+test-system: all guest-testsuite
+	$(PYTEST) -m 'not long' $(PYTEST_FLAGS)
+
+test-long:
+	@scripts/setup.sh build test
+	@$(MAKE) -j$(JOBS) all guest-testsuite
+	$(PYTEST) -m long $(PYTEST_FLAGS)
+
+fuzz:
+	@scripts/setup.sh build lint
+	@$(MAKE) -j$(JOBS) $(FUZZERS)
+	@scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
+
+lint:
+	@scripts/setup.sh build test lint
+	@C_FLAGS="$(subst ",\",$(subst ',,$(LANGUAGE))) -Itests/unit" scripts/lint.sh
+
+tidy:
+	@clang-tidy --quiet $(FILES) -- $(LANGUAGE) -Itests/unit
+
+format:
+	@clang-format -i $(call sources,src include guest tests,*.[ch])
+
+clean:
+	rm -rf $(BUILD)
