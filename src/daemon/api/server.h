@@ -1,0 +1,15 @@
+/* The API's HTTP server: a fiber for each connection, and a table of routes. */
+#pragma once
+
+#include "daemon/api/call.h"
+
+/* Accepts connections in the background. While `daemon->stopping`, requests are refused. */
+void server_start(struct daemon *daemon, int listener_fd);
+
+/* Each table ends with an entry that has no method. */
+extern const struct route info_routes[];
+extern const struct route sandbox_routes[];
+extern const struct route checkpoint_routes[];
+extern const struct route pool_routes[];
+extern const struct route lease_routes[];
+extern const struct route event_routes[];

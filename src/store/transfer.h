@@ -1,0 +1,19 @@
+/* A checkpoint as one compressed stream, for moving it between daemons. */
+#pragma once
+
+#include "store/store.h"
+
+/* Both are called in the caller's fiber. `read` returns 0 at the end. */
+typedef int (*transfer_write)(void *context, const void *data, size_t size, struct error *err);
+typedef ssize_t (*transfer_read)(void *context, void *data, size_t size, struct error *err);
+
+/* Without its image, it can be imported only where that same image is. */
+int store_export(struct store *store, struct checkpoint *checkpoint, bool with_image,
+                 transfer_write write, void *context, struct error *err);
+
+/*
+ * The stream is hostile, and so are the result's details. Returns a held, durable checkpoint with a
+ * new id, not yet kept; `name` gets the name that it was exported under.
+ */
+struct checkpoint *store_import(struct store *store, uid_t owner, transfer_read read, void *context,
+                                char name[NAME_SIZE], struct error *err);
