@@ -3,10 +3,12 @@
 #
 #   lint.sh [--only LINTER] [FILE...]
 #
-# `make lint` installs what this needs and passes the compiler's flags in TIDY_FLAGS.
+# `make lint` installs what this needs and passes the compiler's flags in C_FLAGS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+default_c_flags='-std=c17 -D_GNU_SOURCE -DHUTCH_VERSION="" -Iinclude -Isrc -Iguest -Itests/unit
+    -isystem /usr/share/include/llhttp'
 linters=(clang-format includes shellcheck ruff mypy eslint clang-tidy)
 if [ "${1:-}" = --only ]; then
     linters=("$2")
@@ -45,7 +47,7 @@ eslint() {
 
 clang_tidy() {
     local flags
-    read -r -a flags <<<"${TIDY_FLAGS:--std=c17 -D_GNU_SOURCE -Iinclude -Isrc -Iguest -Itests}"
+    read -r -d "" -a flags <<<"${C_FLAGS:-$default_c_flags}"
     printf '%s\n' "$@" |
         xargs --max-procs="$(nproc)" -I{} clang-tidy --quiet {} -- "${flags[@]}" 2>&1 |
         sed -E '/^[0-9]+ warnings? generated/d'

@@ -1,31 +1,37 @@
 #!/bin/bash
 # Installs the system packages that a job needs, if any are missing.
 #
-#   setup.sh [build|test|lint|fuzz|bench|all]...     (default: build)
+#   setup.sh [build|test|lint|bench|all]...     (default: build)
 #
 # It uses apt on Debian and Ubuntu, through sudo unless run by root. Elsewhere it lists the packages.
 set -euo pipefail
 
 compile=(
     gcc libc6-dev make binutils pkgconf
-    libarchive-dev libcap-dev libevent-dev libext2fs-dev libjson-c-dev libmicrohttpd-dev
-    libseccomp-dev libsqlite3-dev libssl-dev libzstd-dev
+    comerr-dev libacl1-dev libarchive-dev libcap-dev libevent-dev libext2fs-dev libinih-dev
+    libjson-c-dev libseccomp-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev
 )
+# Older releases package llhttp only as source, for Node.js.
+if grep -Eqsx 'VERSION_CODENAME=(bookworm|jammy|noble)' /etc/os-release; then
+    compile+=(node-llhttp)
+else
+    compile+=(libllhttp-dev)
+fi
 # mmdebstrap works without root through a user namespace (uidmap), or failing that fakechroot.
 guest=(mmdebstrap debian-archive-keyring gpg uidmap fakechroot fakeroot kmod xz-utils zstd)
 run=(qemu-system-x86 busybox-static e2fsprogs)
+clang=(clang clang-format clang-tidy libclang-rt-dev)
 build=("${compile[@]}" "${guest[@]}" "${run[@]}")
 
 packages_for() {
     case $1 in
     build) echo "${build[@]}" ;;
     test) echo "${build[@]}" libcmocka-dev curl tmux umoci python3-{pytest,yaml,jsonschema} ;;
-    lint) echo "${compile[@]}" libcmocka-dev clang-format clang-tidy shellcheck python3-venv ;;
-    fuzz) echo "${compile[@]}" libcmocka-dev clang libclang-rt-dev ;;
+    lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
     bench) echo "${build[@]}" python3 crun runc umoci ;;
-    all) for job in test lint fuzz bench; do packages_for $job; done ;;
+    all) for job in test lint bench; do packages_for $job; done ;;
     *)
-        echo "setup.sh: unknown job \"$1\"; choose from build, test, lint, fuzz, bench and all" >&2
+        echo "setup.sh: unknown job \"$1\"; choose from build, test, lint, bench and all" >&2
         return 2
         ;;
     esac

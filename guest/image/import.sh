@@ -5,7 +5,7 @@
 set -euo pipefail
 
 echo "I: writing the filesystem"
-digest=$("$1" <"$2" 3<>image | sed -n 's/.*"digest": *"\([0-9a-f]\{64\}\)".*/\1/p')
+digest=$("$1" 3<"$2" 4<>image 5>&1 | sed -n 's/.*"digest": *"\([0-9a-f]\{64\}\)".*/\1/p')
 chmod 444 image
 sync image
 mv image "${digest:?}.img"

@@ -1,0 +1,75 @@
+#include "image/import.h"
+
+#include "base/alloc.h"
+#include "image/ext4.h"
+#include "image/layer.h"
+#include "image/manifest.h"
+
+struct import {
+    const struct image_limits *limits;
+    uint64_t tar_budget;
+    struct spool spool;
+    struct tree tree;
+    struct manifest manifest;
+};
+
+static void import_free(struct import **import)
+{
+    tree_clear(&(*import)->tree);
+    json_object_put((*import)->manifest.config);
+    free(*import);
+}
+
+static int apply_tar(struct import *import, int fd, const struct manifest_layer *layer,
+                     struct error *err)
+{
+    AUTO(source_close)
+    struct source *source = source_open(fd, layer ? &layer->blob : NULL,
+                                        layer ? &layer->diff_id : NULL, &import->tar_budget);
+
+    return layer_apply(source, &import->tree, &import->spool, err);
+}
+
+static int apply_layers(struct import *import, struct error *err)
+{
+    tree_clear(&import->tree);
+    tree_init(&import->tree, import->limits);
+    for (size_t i = 0; i < import->manifest.layer_count; i++)
+        if (apply_tar(import, import->spool.fd, &import->manifest.layers[i], err) < 0)
+            return error_wrap(err, "layer %zu", i + 1);
+    return 0;
+}
+
+static int build_tree(struct import *import, int input_fd, struct error *err)
+{
+    if (apply_tar(import, input_fd, NULL, err) < 0 || spool_flush(&import->spool, err) < 0)
+        return -1;
+    if (TAILQ_EMPTY(&import->tree.root->children))
+        return error_set(err, ERROR_INVALID, "the archive holds no files");
+
+    int is_image = manifest_read(&import->tree, import->spool.fd, &import->manifest, err);
+    return is_image > 0 ? apply_layers(import, err) : is_image;
+}
+
+json_object *import_image(int input_fd, int image_fd, const struct image_limits *limits,
+                          struct error *err)
+{
+    AUTO(import_free) struct import *import = NEW(struct import);
+    struct spool_range whole = {0};
+    struct digest digest;
+
+    import->limits = limits;
+    import->tar_budget = limits->bytes;
+    tree_init(&import->tree, limits);
+    if (spool_start(&import->spool, image_fd, limits->bytes, err) < 0 ||
+        build_tree(import, input_fd, err) < 0 ||
+        ext4_write(&import->tree, &import->spool, &whole.size, err) < 0 ||
+        digest_of_range(image_fd, whole, &digest, err) < 0)
+        return NULL;
+
+    json_object *result = json_object_new_object();
+    json_put_string(result, "digest", digest.hex);
+    json_put_int(result, "size", (int64_t)whole.size);
+    json_merge(json_put_object(result, "config"), import->manifest.config);
+    return result;
+}

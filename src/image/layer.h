@@ -1,0 +1,15 @@
+/*
+ * Applies one tar to the tree, as a layer: files' contents go to the spool, and whiteouts delete.
+ *
+ * Owners are taken by number. Extended attributes come through, except those that the guest's
+ * overlayfs would obey, the SELinux labels of the machine that made the tar, and namespaces that
+ * Linux does not have.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "image/source.h"
+#include "image/spool.h"
+#include "image/tree.h"
+
+int layer_apply(struct source *source, struct tree *tree, struct spool *spool, struct error *err);
