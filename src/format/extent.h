@@ -7,7 +7,8 @@
 #include "base/error.h"
 
 enum {
-    LAYER_PAGE_SIZE = 4096
+    LAYER_PAGE_SIZE = 4096,
+    LAYER_PAGES_PER_MIB = MIB / LAYER_PAGE_SIZE,
 };
 
 /* As the `layer` of a change given to extent_table_overlay(): these pages become zero. */
@@ -26,6 +27,14 @@ struct extent_table {
     size_t count;
     size_t capacity;
 };
+
+#define AUTO_EXTENTS AUTO(extent_table_free)
+
+/* The page after its last. */
+static inline uint64_t extent_end(const struct extent *extent)
+{
+    return (uint64_t)extent->page + extent->count;
+}
 
 /* Adds an extent that lies after all others, joined to the last if it continues it. */
 void extent_table_append(struct extent_table *table, struct extent extent);

@@ -15,6 +15,7 @@
 enum {
     MANIFEST_MAX_LAYERS = 64,
     MANIFEST_MAX_MEMORY_EXTENTS = 16384,
+    MANIFEST_MAX_DISK_EXTENTS = 15 * 1024 * 1024,
     MANIFEST_MAX_STATE_SIZE = 1 * MIB,
     MANIFEST_MAX_SIZE = 256 * MIB,
     DIGEST_TEXT_SIZE = 65, /* SHA-256 in hex, with its NUL */
@@ -53,6 +54,8 @@ struct manifest {
     uint32_t agent_version;
 };
 
+#define AUTO_MANIFEST AUTO(manifest_free)
+
 /* ERROR_INVALID, naming the size and its range, if one is out of range. */
 int shape_check(const struct shape *shape, struct error *err);
 bool shape_equal(const struct shape *a, const struct shape *b);
@@ -61,14 +64,21 @@ void manifest_encode(const struct manifest *manifest, struct buffer *out);
 
 /*
  * Accepts hostile bytes. On success the tables are well-formed, lie within the shape, and name only
- * listed layers. Fails with ERROR_CORRUPT, or ERROR_INCOMPATIBLE for a newer format.
+ * listed layers, and each layer is used by exactly one of them. Fails with ERROR_CORRUPT, or
+ * ERROR_INCOMPATIBLE for a newer format, and then leaves `manifest` empty.
  */
 int manifest_decode(struct bytes encoded, struct manifest *manifest, struct error *err);
 
 /* Reads and decodes a whole file, with fstat() and pread(). */
 int manifest_read(int fd, struct manifest *manifest, struct error *err);
 
+/* For each layer, how many pages long it must be. */
+void manifest_layer_ends(const struct manifest *manifest, uint64_t ends[MANIFEST_MAX_LAYERS]);
+
 /* Checks that each extent lies within its layer. `fds` are the layers, in order. */
 int manifest_check_layers(const struct manifest *manifest, const int *fds, struct error *err);
+
+/* Whether this is 64 lower-case hex digits, and so safe as a file name. It may be NULL. */
+bool manifest_is_digest(const char *text);
 
 void manifest_free(struct manifest *manifest);

@@ -26,7 +26,7 @@ int stack_load(struct stack *stack, const struct manifest *manifest,
  * Chooses layers whose remaining pages should be written again in the next one, given the pages
  * that it will hold anyway: those that are mostly dead, and the smallest once the stack is deep. So
  * a stack stays shallow and a page is rewritten a logarithmic number of times. Returns a bit for
- * each.
+ * each. It calls fstat().
  */
 uint32_t stack_choose_absorbed(const struct stack *stack, const struct extent_table *changes);
 

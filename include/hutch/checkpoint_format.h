@@ -1,0 +1,42 @@
+/*
+ * The bytes of a checkpoint's manifest and of an exported checkpoint; docs/formats.md explains
+ * them. Numbers are little-endian, and records are those of base/wire.h.
+ *
+ * A tag is never reused, and readers pass over those that they do not know. A change that an older
+ * reader must not pass over raises the version.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define MANIFEST_MAGIC "HUTCHMAN"
+
+enum {
+    FORMAT_MAGIC_SIZE = 8,
+    MANIFEST_VERSION = 1,
+};
+
+/* One record of enum manifest_field follows it, and ends the file. */
+struct manifest_header {
+    char magic[FORMAT_MAGIC_SIZE];
+    uint32_t version;
+    uint32_t size;     /* of the record */
+    uint64_t checksum; /* XXH3-64 of the record */
+};
+
+/* Numbers, unless noted. */
+enum manifest_field {
+    MANIFEST_FIELD_CPUS = 1,
+    MANIFEST_FIELD_MEMORY_MIB = 2,
+    MANIFEST_FIELD_DISK_MIB = 3,
+    MANIFEST_FIELD_IMAGE_SIZE = 4,
+    MANIFEST_FIELD_IMAGE_DAX = 5,
+    MANIFEST_FIELD_LAYER = 6,          /* string: an id; once for each layer, in order */
+    MANIFEST_FIELD_MEMORY = 7,         /* extents, each four 32-bit numbers (format/extent.h) */
+    MANIFEST_FIELD_DISK = 8,           /* likewise */
+    MANIFEST_FIELD_CPU = 9,            /* string */
+    MANIFEST_FIELD_STATE = 10,         /* the VMM's record; empty if there is only a disk */
+    MANIFEST_FIELD_IMAGE_DIGEST = 11,  /* string */
+    MANIFEST_FIELD_KERNEL_DIGEST = 12, /* string */
+    MANIFEST_FIELD_AGENT_VERSION = 13,
+};
