@@ -6,6 +6,8 @@
 
 #include "base/macros.h"
 
+#define IMAGE_MAX_MEMORY_BYTES (2 * GIB)
+
 enum {
     IMAGE_MAX_LAYERS = 256,
     IMAGE_MAX_JSON_BYTES = 4 * MIB, /* an index, a manifest or a config */
