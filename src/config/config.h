@@ -24,7 +24,8 @@ struct pool_config {
 };
 
 struct config {
-    char *path; /* of the file that was read, if any */
+    char *path;         /* of the file that was read, if any */
+    struct buffer text; /* its content, for the daemon inside the emulated host */
 
     /* [daemon] */
     char *state_dir;
@@ -46,7 +47,7 @@ struct config {
 
     /* [emulator] */
     uint32_t emulator_memory_mib; /* 0: chosen from the host's */
-    uint32_t emulator_disk_mib;
+    uint32_t emulator_disk_mib;   /* 64 GiB, sparse */
     bool emulator_shell;
 
     struct pool_config *pools;
@@ -57,6 +58,9 @@ struct config {
     char *share_dir;
 };
 
-/* Reads hutchd's arguments and its config file. Exits after --help, --version and --check. */
+/*
+ * Reads hutchd's arguments and its config file. Exits after --help, --version and --check. Paths
+ * come out absolute. No folder is made.
+ */
 int config_load(struct config *config, int argc, char **argv, struct error *err);
 void config_free(struct config *config);

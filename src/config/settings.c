@@ -1,0 +1,208 @@
+#include "config/settings.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "host/paths.h"
+
+enum kind {
+    KIND_NUMBER, /* uint32_t */
+    KIND_CHOICE, /* an enum */
+    KIND_SWITCH, /* bool */
+    KIND_TEXT,   /* char * */
+    KIND_PATH,   /* char * */
+};
+
+enum {
+    DAY_S = 24 * 60 * 60,
+    MAX_DURATION_S = 3650 * DAY_S,
+    MAX_POOL_SIZE = 4096,
+    MAX_SANDBOXES = 1000000,
+    EMULATOR_MIN_MEMORY_MIB = 512,
+    EMULATOR_MAX_MEMORY_MIB = 512 * 1024,
+    EMULATOR_MIN_DISK_MIB = 256,
+    EMULATOR_MAX_DISK_MIB = 8 * 1024 * 1024,
+};
+
+struct choice {
+    const char *name;
+    unsigned value;
+};
+
+struct setting {
+    enum section section;
+    const char *key;
+    size_t offset;
+    enum kind kind;
+    uint32_t initial;
+    uint32_t min, max;
+    const struct choice *choices; /* ends with a NULL name */
+};
+
+static const char *const section_names[SECTION_COUNT] = {
+    [SECTION_DAEMON] = "daemon",     [SECTION_DEFAULTS] = "defaults", [SECTION_LIMITS] = "limits",
+    [SECTION_EMULATOR] = "emulator", [SECTION_POOL] = "pool",
+};
+
+/* clang-format off */
+static const struct choice accels[] = {
+    {"kvm", ACCEL_KVM}, {"emulate", ACCEL_EMULATE}, {"auto", ACCEL_AUTO}, {0}};
+static const struct choice jails[] = {{"full", JAIL_FULL}, {"seccomp-only", JAIL_SECCOMP_ONLY}, {0}};
+static const struct choice log_levels[] = {
+    {"error", LOG_LEVEL_ERROR}, {"warning", LOG_LEVEL_WARNING}, {"info", LOG_LEVEL_INFO},
+    {"debug", LOG_LEVEL_DEBUG}, {0}};
+static const struct choice switches[] = {
+    {"true", true}, {"false", false}, {"yes", true}, {"no", false}, {"on", true}, {"off", false},
+    {"1", true}, {"0", false}, {0}};
+
+#define FIELD(name) offsetof(struct config, name)
+#define POOL_FIELD(name) offsetof(struct pool_config, name)
+#define NUMBER(value, least, most) .kind = KIND_NUMBER, .initial = (value), .min = (least), .max = (most)
+#define SECONDS(value) NUMBER(value, 0, MAX_DURATION_S)
+#define CPUS(value) NUMBER(value, 1, SHAPE_MAX_CPUS)
+#define MEMORY(value) NUMBER(value, SHAPE_MIN_MEMORY_MIB, SHAPE_MAX_MEMORY_MIB)
+#define DISK(value) NUMBER(value, SHAPE_MIN_DISK_MIB, SHAPE_MAX_DISK_MIB)
+#define CHOICE(value, list) .kind = KIND_CHOICE, .initial = (value), .choices = (list)
+#define SWITCH(value) .kind = KIND_SWITCH, .initial = (value), .choices = switches
+#define TEXT .kind = KIND_TEXT
+#define PATH .kind = KIND_PATH
+
+static const struct setting settings[] = {
+    {SECTION_DAEMON,   "state",             FIELD(state_dir),             PATH},
+    {SECTION_DAEMON,   "socket",            FIELD(socket_path),           PATH},
+    {SECTION_DAEMON,   "accel",             FIELD(accel),                 CHOICE(ACCEL_KVM, accels)},
+    {SECTION_DAEMON,   "jail",              FIELD(jail),                  CHOICE(JAIL_FULL, jails)},
+    {SECTION_DAEMON,   "log_level",         FIELD(log_level),             CHOICE(LOG_LEVEL_INFO, log_levels)},
+    {SECTION_DAEMON,   "event_retention_s", FIELD(event_retention_s),     NUMBER(DAY_S, 1, MAX_DURATION_S)},
+
+    {SECTION_DEFAULTS, "cpus",              FIELD(shape.cpus),            CPUS(1)},
+    {SECTION_DEFAULTS, "memory_mib",        FIELD(shape.memory_mib),      MEMORY(512)},
+    {SECTION_DEFAULTS, "disk_mib",          FIELD(shape.disk_mib),        DISK(8192)},
+    {SECTION_DEFAULTS, "pool_size",         FIELD(pool_size),             NUMBER(2, 0, MAX_POOL_SIZE)},
+    {SECTION_DEFAULTS, "exec_timeout_s",    FIELD(exec_timeout_s),        SECONDS(0)},
+    {SECTION_DEFAULTS, "idle_pause_s",      FIELD(idle_pause_s),          SECONDS(0)},
+    {SECTION_DEFAULTS, "idle_hibernate_s",  FIELD(idle_hibernate_s),      SECONDS(0)},
+
+    {SECTION_LIMITS,   "max_sandboxes",     FIELD(max_sandboxes),         NUMBER(4096, 1, MAX_SANDBOXES)},
+
+    {SECTION_EMULATOR, "memory_mib",        FIELD(emulator_memory_mib),   NUMBER(0, EMULATOR_MIN_MEMORY_MIB, EMULATOR_MAX_MEMORY_MIB)},
+    {SECTION_EMULATOR, "disk_mib",          FIELD(emulator_disk_mib),     NUMBER(64 * 1024, EMULATOR_MIN_DISK_MIB, EMULATOR_MAX_DISK_MIB)},
+    {SECTION_EMULATOR, "shell",             FIELD(emulator_shell),        SWITCH(false)},
+
+    {SECTION_POOL,     "image",             POOL_FIELD(image),            TEXT},
+    {SECTION_POOL,     "checkpoint",        POOL_FIELD(checkpoint),       TEXT},
+    {SECTION_POOL,     "cpus",              POOL_FIELD(shape.cpus),       CPUS(0)},
+    {SECTION_POOL,     "memory_mib",        POOL_FIELD(shape.memory_mib), MEMORY(0)},
+    {SECTION_POOL,     "disk_mib",          POOL_FIELD(shape.disk_mib),   DISK(0)},
+    {SECTION_POOL,     "size",              POOL_FIELD(size),             NUMBER(0, 0, MAX_POOL_SIZE)},
+};
+/* clang-format on */
+
+_Static_assert(ARRAY_SIZE(settings) <= SETTINGS_MAX, "raise SETTINGS_MAX");
+_Static_assert(sizeof(enum accel) == sizeof(uint32_t), "choices are stored like numbers");
+
+static void list_add(struct buffer *list, const char *name)
+{
+    buffer_printf(list, "%s%s", list->size > 0 ? ", " : "", name);
+}
+
+int settings_find_section(const char *name, struct error *err)
+{
+    AUTO_BUFFER struct buffer known = {0};
+
+    for (int section = 0; section < SECTION_COUNT; section++) {
+        if (strcasecmp(name, section_names[section]) == 0)
+            return section;
+        list_add(&known, section_names[section]);
+    }
+    return error_set(err, ERROR_INVALID, "unknown section [%s]; the sections are %s", name,
+                     buffer_string(&known));
+}
+
+int settings_find(enum section section, const char *key, struct error *err)
+{
+    AUTO_BUFFER struct buffer known = {0};
+
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        if (settings[i].section != section)
+            continue;
+        if (strcasecmp(key, settings[i].key) == 0)
+            return (int)i;
+        list_add(&known, settings[i].key);
+    }
+    return error_set(err, ERROR_INVALID, "unknown key \"%s\" in [%s]; its keys are %s", key,
+                     section_names[section], buffer_string(&known));
+}
+
+static void store_number(const struct setting *setting, void *target, uint32_t number)
+{
+    void *field = (char *)target + setting->offset;
+
+    if (setting->kind == KIND_SWITCH)
+        *(bool *)field = number;
+    else
+        memcpy(field, &number, sizeof(number));
+}
+
+static int apply_number(const struct setting *setting, void *target, const char *value,
+                        struct error *err)
+{
+    uint64_t number;
+
+    if (!text_parse_u64(value, &number) || number < setting->min || number > setting->max)
+        return error_set(err, ERROR_INVALID, "\"%s\" is not a whole number from %u to %u", value,
+                         setting->min, setting->max);
+    store_number(setting, target, (uint32_t)number);
+    return 0;
+}
+
+static int apply_choice(const struct setting *setting, void *target, const char *value,
+                        struct error *err)
+{
+    AUTO_BUFFER struct buffer known = {0};
+
+    for (const struct choice *choice = setting->choices; choice->name; choice++) {
+        if (strcasecmp(value, choice->name) == 0) {
+            store_number(setting, target, choice->value);
+            return 0;
+        }
+        list_add(&known, choice->name);
+    }
+    return error_set(err, ERROR_INVALID, "\"%s\" is not one of %s", value, buffer_string(&known));
+}
+
+static int apply_text(const struct setting *setting, void *target, const char *value,
+                      const char *base, struct error *err)
+{
+    char **field = (char **)((char *)target + setting->offset);
+
+    if (setting->kind == KIND_PATH && value[0] == '~')
+        return error_set(err, ERROR_INVALID, "\"~\" is not expanded in \"%s\"; give the full path",
+                         value);
+    free(*field);
+    *field = setting->kind == KIND_PATH ? paths_absolute(base, value, err) : alloc_string(value);
+    return *field ? 0 : -1;
+}
+
+int settings_apply(int setting, void *target, const char *value, const char *base,
+                   struct error *err)
+{
+    const struct setting *row = &settings[setting];
+
+    if (value[0] == '\0')
+        return error_set(err, ERROR_INVALID, "the value is missing");
+    if (row->kind == KIND_NUMBER)
+        return apply_number(row, target, value, err);
+    if (row->choices)
+        return apply_choice(row, target, value, err);
+    return apply_text(row, target, value, base, err);
+}
+
+void settings_apply_defaults(struct config *config)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
+        if (settings[i].section != SECTION_POOL && settings[i].initial != 0)
+            store_number(&settings[i], config, settings[i].initial);
+}

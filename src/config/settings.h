@@ -1,0 +1,31 @@
+/* The table of settings, which the config file and the flags both go through. To add a setting, add
+ * a field to config.h, a row to settings.c and a line to docs/configuration.md. */
+#pragma once
+
+#include "config/config.h"
+
+enum section {
+    SECTION_DAEMON,
+    SECTION_DEFAULTS,
+    SECTION_LIMITS,
+    SECTION_EMULATOR,
+    SECTION_POOL,
+    SECTION_COUNT,
+};
+
+enum {
+    SETTINGS_MAX = 64
+};
+
+/* These return a number from 0 up, or fail with the names that there are. */
+int settings_find_section(const char *name, struct error *err);
+int settings_find(enum section section, const char *key, struct error *err);
+
+/*
+ * Parses `value` into `target`: a struct pool_config for SECTION_POOL, and else a struct config.
+ * Relative paths start from `base`, or from the current folder if that is NULL.
+ */
+int settings_apply(int setting, void *target, const char *value, const char *base,
+                   struct error *err);
+
+void settings_apply_defaults(struct config *config);
