@@ -13,3 +13,8 @@ extern const struct route checkpoint_routes[];
 extern const struct route pool_routes[];
 extern const struct route lease_routes[];
 extern const struct route event_routes[];
+extern const struct route process_routes[];
+extern const struct route file_routes[];
+extern const struct route code_routes[];
+extern const struct route port_routes[];
+extern const struct route diff_routes[];

@@ -1,0 +1,150 @@
+#include "daemon/api/connection.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "daemon/api/exchange.h"
+#include "daemon/api/router.h"
+#include "daemon/workspace/pace.h"
+
+struct connection {
+    const struct service *service;
+    struct caller caller;
+    struct stream stream;
+    struct http_reader reader;
+};
+
+/* Of more groups than a caller can hold, the rest are left out, which grants nothing. */
+static void add_groups(int fd, struct caller *caller)
+{
+    socklen_t size = 0;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0 || errno != ERANGE)
+        return;
+
+    AUTO_FREE gid_t *groups = alloc_array(size, 1);
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &size) < 0)
+        return;
+    for (size_t i = 0; i < size / sizeof(gid_t) && caller->group_count < CALLER_MAX_GROUPS; i++)
+        caller->groups[caller->group_count++] = groups[i];
+}
+
+static int identify(int fd, struct caller *caller, struct error *err)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+        return error_errno(err, "finding out who the client is");
+    *caller = (struct caller){.uid = peer.uid, .groups = {peer.gid}, .group_count = 1};
+    add_groups(fd, caller);
+    return 0;
+}
+
+/* False if the client left, or stayed silent for too long. */
+static bool await_request(struct connection *connection)
+{
+    struct stream *stream = &connection->stream;
+    struct error err;
+
+    stream->idle_ms = 0;
+    stream->deadline = clock_deadline(connection->service->idle_ms);
+    pace(0);
+    return stream_buffered(stream).size > 0 || stream_fill(stream, &err) > 0;
+}
+
+static int read_head(struct call *call, struct error *err)
+{
+    struct exchange *exchange = call->exchange;
+    const struct http_head *head = &exchange->reader->head;
+
+    exchange->stream->deadline = exchange->body_deadline;
+    if (http_read_head(exchange->reader, err) < 0) {
+        call_set_failure_status(call, err->code == ERROR_TOO_LARGE ? 431
+                                      : err->code == ERROR_TIMEOUT ? 408
+                                                                   : 400);
+        if (err->code == ERROR_CLOSED)
+            err->code = ERROR_INVALID;
+        return error_wrap(err, "reading the request");
+    }
+
+    /* No route takes HEAD, and its client would take the refusal's body for the next reply. */
+    exchange->last = !head->keep_alive || head->is_1_0 || strcmp(head->method, "HEAD") == 0;
+    return 0;
+}
+
+/* Answers one request, with `refusal` if that is set. Returns whether another may follow. */
+static bool answer(struct connection *connection, const struct error *refusal)
+{
+    const struct service *service = connection->service;
+    struct exchange exchange = {
+        .stream = &connection->stream,
+        .reader = &connection->reader,
+        .writer = {.stream = &connection->stream},
+        .body_deadline = clock_deadline(service->request_ms),
+        .body_idle_ms = service->idle_ms,
+        .last = true,
+    };
+    struct call call = {
+        .daemon = service->daemon,
+        .caller = connection->caller,
+        .client_fd = connection->stream.fd,
+        .exchange = &exchange,
+    };
+    struct error err = {0};
+    const struct error *failure = refusal;
+
+    service->daemon->last_request_ms = clock_now_ms();
+    if (!refusal &&
+        (read_head(&call, &err) < 0 || router_dispatch(service->tables, &call, &err) < 0))
+        failure = &err;
+    exchange_finish(&call, failure);
+    service->daemon->last_request_ms = clock_now_ms();
+    return !exchange.last;
+}
+
+/* Many clients read nothing until they have sent all, and would see only a broken pipe. */
+static void discard_input(struct connection *connection)
+{
+    struct stream *stream = &connection->stream;
+    struct error err;
+    ssize_t count;
+
+    shutdown(stream->fd, SHUT_WR);
+    stream->cancel_fd = -1;
+    stream->idle_ms = 0;
+    stream->deadline = clock_deadline(connection->service->discard_ms);
+    while (clock_now_ms() < stream->deadline && (count = stream_fill(stream, &err)) > 0) {
+        stream_consume(stream, SIZE_MAX);
+        pace((size_t)count);
+    }
+}
+
+static void run(const struct service *service, int fd, const struct error *refusal)
+{
+    struct connection connection = {.service = service, .stream = stream_from_fd(fd)};
+    struct error err;
+
+    http_reader_init(&connection.reader, &connection.stream, HTTP_READ_REQUESTS);
+    if (identify(fd, &connection.caller, &err) < 0)
+        refusal = &err;
+    while (refusal || await_request(&connection))
+        if (!answer(&connection, refusal)) {
+            discard_input(&connection);
+            break;
+        }
+    http_reader_free(&connection.reader);
+    stream_close(&connection.stream);
+}
+
+void connection_serve(const struct service *service, int fd)
+{
+    run(service, fd, NULL);
+}
+
+void connection_refuse(const struct service *service, int fd, const struct error *why)
+{
+    run(service, fd, why);
+}

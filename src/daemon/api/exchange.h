@@ -1,0 +1,47 @@
+/* One request and its reply, as the server's own files see them. Handlers use call.h. */
+#pragma once
+
+#include "daemon/api/call.h"
+#include "http/reader.h"
+#include "http/url.h"
+#include "http/writer.h"
+
+enum {
+    EXCHANGE_MAX_HEADERS = 4
+};
+
+enum reply_state {
+    REPLY_NONE,
+    REPLY_BYTES,  /* begun */
+    REPLY_EVENTS, /* begun */
+    REPLY_DONE,
+};
+
+struct exchange {
+    struct stream *stream;
+    struct http_reader *reader;
+    struct http_writer writer;
+    struct url url;
+    char *parameters[ARRAY_SIZE(((struct call *)0)->parameters)];
+
+    int64_t body_deadline;
+    int64_t body_idle_ms;
+    bool continued; /* "100 Continue" has been sent */
+
+    struct {
+        const char *name;
+        char *value;
+    } headers[EXCHANGE_MAX_HEADERS];
+    size_t header_count;
+    int failure_status; /* 0 for the code's own */
+    enum reply_state reply;
+    bool last; /* the connection ends after it */
+
+    struct claim *claim; /* on an Idempotency-Key */
+};
+
+/* Reads the whole body into `call->body`. */
+int exchange_read_json(struct call *call, struct error *err);
+
+/* Ends the reply, with `failure` unless that is NULL, and frees all that the call holds. */
+void exchange_finish(struct call *call, const struct error *failure);

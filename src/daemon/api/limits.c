@@ -1,0 +1,34 @@
+#include "daemon/api/limits.h"
+
+#include <sys/resource.h>
+
+#include "daemon/workspace/limits.h"
+#include "http/reader.h"
+
+/* A request may need a descriptor of its own to a guest, and sandboxes need theirs. */
+enum {
+    DESCRIPTORS_PER_CONNECTION = 4
+};
+
+size_t api_max_connections(void)
+{
+    struct rlimit descriptors = {.rlim_cur = RLIM_INFINITY};
+
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return MIN(descriptors.rlim_cur / DESCRIPTORS_PER_CONNECTION, (rlim_t)API_MAX_CONNECTIONS);
+}
+
+void api_put_limits(json_object *limits)
+{
+    json_put_int(limits, "max_connections", (int64_t)api_max_connections());
+    json_put_int(limits, "max_header_bytes", HTTP_MAX_HEAD);
+    json_put_int(limits, "max_json_body_bytes", API_MAX_JSON_BODY);
+    json_put_int(limits, "idle_connection_s", API_IDLE_S);
+    json_put_int(limits, "idempotency_key_s", API_IDEMPOTENCY_S);
+    json_put_int(limits, "max_output_bytes", WORKSPACE_MAX_OUTPUT);
+    json_put_int(limits, "max_process_log_bytes", WORKSPACE_MAX_LOG);
+    json_put_int(limits, "max_code_results_bytes", WORKSPACE_MAX_RESULTS);
+    json_put_int(limits, "max_listing_bytes", WORKSPACE_MAX_LISTING);
+    json_put_int(limits, "max_patch_bytes", WORKSPACE_MAX_PATCH);
+    json_put_int(limits, "max_patched_file_bytes", WORKSPACE_MAX_PATCHED_FILE);
+}

@@ -1,0 +1,21 @@
+/* What the API accepts and gives at most. */
+#pragma once
+
+#include "base/json.h"
+
+enum {
+    API_MAX_CONNECTIONS = 4096,
+    API_MAX_JSON_BODY = 8 * MIB,
+    API_MAX_IDEMPOTENCY_KEY = 255,
+    API_IDEMPOTENCY_S = 24 * 60 * 60,
+
+    API_IDLE_S = 5 * 60, /* between requests, and within a raw body */
+    API_REQUEST_S = 60,  /* for a head and a JSON body to arrive */
+    API_DISCARD_S = 30,  /* for a refused client to finish sending, and read why */
+};
+
+/* API_MAX_CONNECTIONS, or fewer if the process may not have the descriptors for that many. */
+size_t api_max_connections(void);
+
+/* Adds the limits that a client can run into to an object, for /v1/info. */
+void api_put_limits(json_object *limits);
