@@ -9,6 +9,7 @@
 #include "config/settings.h"
 
 #define UTF8_BOM "\xef\xbb\xbf"
+#define UTF8_NO_BREAK_SPACE "\xc2\xa0"
 #define BLANKS " \t"
 #define POOL_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
@@ -178,7 +179,7 @@ static int check_line(struct bytes line, size_t room, struct error *err)
 
     for (size_t i = 0; i < line.size; i++)
         has_control |= iscntrl(line.data[i]) && line.data[i] != '\t';
-    if (has_control || !text_is_utf8(line) || memmem(line.data, line.size, UTF8_BOM, 3))
+    if (has_control || !text_is_utf8(line))
         return error_set(err, ERROR_INVALID, "this is not plain text; save the file as UTF-8");
     if (line.size >= room)
         return error_set(err, ERROR_INVALID, "the line is longer than %zu bytes", room - 1);
@@ -230,14 +231,36 @@ static char *on_read(char *out, int room, void *context)
     return out;
 }
 
+static bool skip_prefix(struct bytes *text, const char *prefix)
+{
+    size_t size = strlen(prefix);
+
+    if (text->size < size || memcmp(text->data, prefix, size) != 0)
+        return false;
+    *text = (struct bytes){text->data + size, text->size - size};
+    return true;
+}
+
+/* Editors add byte order marks, and text pasted from a web page has no-break spaces. */
+static void drop_invisibles(struct bytes text, struct buffer *plain)
+{
+    while (text.size > 0) {
+        if (skip_prefix(&text, UTF8_NO_BREAK_SPACE)) {
+            buffer_append(plain, " ", 1);
+        } else if (!skip_prefix(&text, UTF8_BOM)) {
+            buffer_append(plain, text.data++, 1);
+            text.size--;
+        }
+    }
+}
+
 int config_parse(struct config *config, struct bytes text, const char *base, struct error *err)
 {
-    const size_t bom_size = strlen(UTF8_BOM);
+    AUTO_BUFFER struct buffer plain = {0};
     struct parser parser = {.config = config, .base = base, .err = err, .section = NO_SECTION};
 
-    if (text.size >= bom_size && memcmp(text.data, UTF8_BOM, bom_size) == 0)
-        text = (struct bytes){text.data + bom_size, text.size - bom_size};
-    parser.rest = text;
+    drop_invisibles(text, &plain);
+    parser.rest = buffer_bytes(&plain);
     ini_parse_stream(on_read, &parser, on_key, &parser);
     return parser.failed ? error_wrap(err, "line %d", parser.line) : 0;
 }
