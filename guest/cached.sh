@@ -20,7 +20,7 @@ show_progress() {
     local line
     while IFS= read -r line; do
         case $line in
-        'I: running '*hook* | 'I: skipping '* | 'I: nothing '*) ;;
+        *hook* | *tempdir* | *chosen* | *architecture* | *signed-by* | 'I: done' | 'I: success'*) ;;
         'I: '*) printf '  %-8s %3ds  %s\n' "$name" "$SECONDS" "${line#I: }" ;;
         esac
     done

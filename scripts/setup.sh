@@ -17,8 +17,8 @@ if grep -Eqsx 'VERSION_CODENAME=(bookworm|jammy|noble)' /etc/os-release; then
 else
     compile+=(libllhttp-dev)
 fi
-# mmdebstrap works without root through a user namespace (uidmap), or failing that fakechroot.
-guest=(mmdebstrap debian-archive-keyring gpg uidmap fakechroot fakeroot kmod xz-utils zstd)
+# mmdebstrap works without root through a user namespace, for which it needs uidmap.
+guest=(mmdebstrap debian-archive-keyring gpg uidmap kmod xz-utils zstd)
 run=(qemu-system-x86 busybox-static e2fsprogs)
 clang=(clang clang-format clang-tidy libclang-rt-dev)
 build=("${compile[@]}" "${guest[@]}" "${run[@]}")

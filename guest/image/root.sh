@@ -28,8 +28,19 @@ finishing=(
     'rm -f "$1"/var/cache/debconf/*-old "$1"/var/lib/dpkg/*-old'
 )
 
+# Packages' scripts need to be root, if only in a user namespace. fakechroot will not do, since it
+# needs the host's C library to match the image's.
+become_root=() mode=root
+if [ "$EUID" -ne 0 ] && mmdebstrap --unshare-helper true; then
+    mode=unshare
+elif [ "$EUID" -ne 0 ]; then
+    echo "I: using sudo, as user namespaces are blocked or /etc/subuid has no range for you"
+    become_root=(sudo)
+fi
+
 # The environment is emptied so that this machine's CA and Python settings cannot shape the image.
-env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME="$HOME" TMPDIR="${TMPDIR:-/var/tmp}" \
+# /var/tmp is on a disk, and open to the namespace's users.
+"${become_root[@]}" env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/var/tmp \
     ${http_proxy:+"http_proxy=$http_proxy"} \
-    mmdebstrap --variant=apt --architectures=amd64 --include="${packages[*]}" \
+    mmdebstrap --mode=$mode --variant=apt --architectures=amd64 --include="${packages[*]}" \
     "${unpacking[@]/#/--dpkgopt=}" "${finishing[@]/#/--customize-hook=}" bookworm - >root.tar

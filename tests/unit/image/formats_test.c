@@ -109,7 +109,7 @@ static void config_keeps_what_is_set_and_drops_the_rest(void **state)
                                     ",'config':{'Hostname':'x','User':'app:7','Env':['A=b c'],"
                                     "'Entrypoint':null,'Cmd':['sh'],'WorkingDir':''}"));
     assert_string_equal(json_text(json_get(imported_result(), "config", json_type_object)),
-                        quoted("{'User':'app:7','Env':['A=b c'],'Cmd':['sh']}").data);
+                        text_of("{'User':'app:7','Env':['A=b c'],'Cmd':['sh']}"));
     assert_refused(oci_with_members("'config':{'Cmd':'sh'}"), ERROR_INVALID, "\"Cmd\" must be");
     assert_refused(oci_with_members("'config':{'Env':[1]}"), ERROR_INVALID, "array of strings");
     assert_refused(oci_with_members("'config':{'User':'a\\u0000b'}"), ERROR_INVALID, "\"User\"");

@@ -88,10 +88,10 @@ void assert_imports(struct bytes archive)
     assert_int_equal(run_shell("e2fsck -fn image >report 2>&1 && ! grep -q '? no' report ||"
                                " { head -n 40 report; false; }"),
                      0);
-    assert_int_equal(
-        run_shell("[ $(stat -c %%s image) = %lld ] && openssl sha256 image | grep -q %s",
-                  (long long)json_get_int(result, "size"), json_get_string(result, "digest")),
-        0);
+    assert_int_equal(run_shell("[ $(stat -c %%s image) = %lld ] && sha256sum image | grep -q %s",
+                               (long long)json_get_int(result, "size"),
+                               json_get_string(result, "digest")),
+                     0);
 }
 
 void assert_imports_as(struct bytes archive, const char *listing)
