@@ -4,7 +4,8 @@
  * hutch-vmm is started by jail_spawn() with the descriptors below and no arguments. It makes its
  * VM, locks itself in, and accepts one connection at a time on its SOCK_SEQPACKET socket. It
  * outlives a connection, so that a restarted daemon can adopt it; a new connection replaces the old
- * one.
+ * one. With no guest yet there is nothing to adopt, and it exits when its connection closes. Its
+ * last words go to standard error.
  *
  * Messages are packets (base/unix.h). Each request but VMM_CONNECT is answered, in order, by
  * VMM_DONE or VMM_FAILED. Numbers here are never reused: a daemon must speak to older VMMs.

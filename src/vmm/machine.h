@@ -1,0 +1,58 @@
+/*
+ * The one machine of a VMM: KVM, memory and devices put together. It lasts as long as the process.
+ * One thread calls these functions; the vCPUs and the devices have their own.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "vmm/boot/pvh.h"
+#include "vmm/devices/devices.h"
+#include "vmm/snapshot/ram.h"
+
+struct machine {
+    struct vm vm;
+    struct vcpus vcpus;
+    struct ram ram;
+    struct devices *devices;
+    struct guest_memory memory;
+
+    struct shape shape;
+    uint64_t image_size;
+    bool image_dax;
+    bool started;
+    bool paused;
+
+    int ignored_fd; /* an eventfd for writes that need no answer; nobody reads it */
+
+    atomic_bool stopping;
+    int stopped_fd; /* an eventfd, which is readable once `stop_reason` is complete */
+    char stop_reason[160];
+};
+
+/* What a boot and a restore both start from. The descriptors that are used are taken. */
+struct machine_source {
+    const struct manifest *manifest;
+    int *layer_fds;
+    int *image_fd;
+    struct id top_id;
+    int *top_writer;
+    int *top_reader;
+};
+
+/* Does all that can be done before the guest is known, and all that a jail forbids. */
+int machine_create(struct machine *machine, int kvm_fd, int console_fd, struct error *err);
+
+/* Gives the machine the manifest's shape, image and disk, and zeroed memory. It stays paused. */
+int machine_assemble(struct machine *machine, const struct machine_source *source,
+                     struct error *err);
+
+int machine_boot(struct machine *machine, const struct machine_source *source,
+                 const struct boot_source *boot, struct error *err);
+
+/* Both may be repeated. */
+void machine_pause(struct machine *machine);
+void machine_resume(struct machine *machine);
+
+/* From any thread: the guest has stopped for good. The first reason is kept. */
+void machine_stop(struct machine *machine, const char *format, ...) PRINTF_LIKE(2, 3);

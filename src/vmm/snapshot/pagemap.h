@@ -1,0 +1,30 @@
+/*
+ * Finds the pages of a private mapping that this process has its own copy of, whoever wrote them:
+ * the guest, a device or the kernel. It may also list pages of anonymous memory that were only
+ * read.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "format/extent.h"
+
+struct pagemap {
+    int fd;
+    bool scans; /* the kernel has PAGEMAP_SCAN; otherwise an entry is read for each page */
+};
+
+/* Call it in the final process, before the jail. It checks that a written page is seen. */
+int pagemap_open(struct pagemap *pagemap, struct error *err);
+
+/* Appends the private pages as extents in layer 0, each with its page as its offset. */
+int pagemap_find_private(const struct pagemap *pagemap, const uint8_t *base, uint32_t pages,
+                         struct extent_table *found, struct error *err);
+
+/* From linux/fs.h of Linux 6.7, which is newer than the oldest headers that Hutch builds with. */
+struct pagemap_scan {
+    uint64_t size, flags, start, end, walk_end, vec, vec_len, max_pages;
+    uint64_t category_inverted, category_mask, category_anyof_mask, return_mask;
+};
+
+#define PAGEMAP_SCAN_REQUEST _IOWR('f', 16, struct pagemap_scan)

@@ -1,0 +1,207 @@
+#include "vmm/snapshot/ram.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+
+enum {
+    PROTECTION = PROT_READ | PROT_WRITE,
+    MAP_FLAGS = MAP_PRIVATE | MAP_NORESERVE,
+    WORD_BITS = 64,
+};
+
+static size_t bytes_in(uint64_t pages)
+{
+    return pages * LAYER_PAGE_SIZE;
+}
+
+int ram_open(struct ram *ram, struct error *err)
+{
+    *ram = (struct ram){0};
+    return pagemap_open(&ram->pagemap, err);
+}
+
+void ram_close(struct ram *ram)
+{
+    if (ram->base)
+        munmap(ram->base, bytes_in(ram->pages));
+    stack_close(&ram->stack);
+    fd_close(&ram->pagemap.fd);
+    free(ram->freed);
+}
+
+/* With huge pages, one write would make 512 pages private. A kernel without them refuses. */
+static void *map_zeros(void *fixed, size_t size)
+{
+    void *start =
+        mmap(fixed, size, PROTECTION, MAP_FLAGS | MAP_ANONYMOUS | (fixed ? MAP_FIXED : 0), -1, 0);
+
+    if (start != MAP_FAILED)
+        madvise(start, size, MADV_NOHUGEPAGE);
+    return start;
+}
+
+int ram_reserve(struct ram *ram, uint32_t pages, struct error *err)
+{
+    void *base = map_zeros(NULL, bytes_in(pages));
+
+    if (base == MAP_FAILED)
+        return error_errno(err, "reserving %u MiB of memory", pages / LAYER_PAGES_PER_MIB);
+    ram->base = base;
+    ram->pages = pages;
+    return 0;
+}
+
+static int map_extent(struct ram *ram, const struct extent *extent, int fd, struct error *err)
+{
+    uint8_t *start = ram->base + bytes_in(extent->page);
+    size_t size = bytes_in(extent->count);
+    void *mapped = extent->layer == EXTENT_ZERO
+                       ? map_zeros(start, size)
+                       : mmap(start, size, PROTECTION, MAP_FLAGS | MAP_FIXED, fd,
+                              (off_t)bytes_in(extent->offset));
+
+    return mapped == MAP_FAILED ? error_errno(err, "mapping the guest's memory") : 0;
+}
+
+int ram_load(struct ram *ram, const struct manifest *manifest, int *layer_fds, struct error *err)
+{
+    if (stack_load(&ram->stack, manifest, &manifest->memory, layer_fds, err) < 0)
+        return -1;
+    for (size_t i = 0; i < ram->stack.table.count; i++) {
+        const struct extent *extent = &ram->stack.table.extents[i];
+
+        if (map_extent(ram, extent, ram->stack.fds[extent->layer], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* The pages go back to what the stack has, not to zeros, and so the invariant holds. */
+void ram_release(struct ram *ram, void *start, size_t size)
+{
+    size_t page = (size_t)((uint8_t *)start - ram->base) / LAYER_PAGE_SIZE;
+    size_t end = page + size / LAYER_PAGE_SIZE;
+
+    if (madvise(start, size, MADV_DONTNEED) < 0)
+        return;
+    if (!ram->freed)
+        ram->freed = alloc_array(howmany(ram->pages, WORD_BITS), sizeof(*ram->freed));
+    while (page < end) {
+        size_t count = MIN(end - page, WORD_BITS - page % WORD_BITS);
+
+        ram->freed[page / WORD_BITS] |= UINT64_MAX >> (WORD_BITS - count) << page % WORD_BITS;
+        page += count;
+    }
+}
+
+static void list_freed(const struct ram *ram, struct extent_table *freed)
+{
+    for (uint32_t word = 0; ram->freed && word < howmany(ram->pages, WORD_BITS); word++) {
+        for (uint64_t bits = ram->freed[word]; bits;) {
+            uint32_t first = (uint32_t)__builtin_ctzll(bits);
+            uint64_t rest = bits & (bits + (UINT64_C(1) << first)); /* without its lowest run */
+            uint32_t count = (uint32_t)__builtin_popcountll(bits ^ rest);
+
+            extent_table_append(freed,
+                                (struct extent){word * WORD_BITS + first, count, EXTENT_ZERO, 0});
+            bits = rest;
+        }
+    }
+}
+
+int ram_private_size(const struct ram *ram, uint64_t *size, struct error *err)
+{
+    AUTO_EXTENTS struct extent_table found = {0};
+
+    if (pagemap_find_private(&ram->pagemap, ram->base, ram->pages, &found, err) < 0)
+        return -1;
+    *size = 0;
+    for (size_t i = 0; i < found.count; i++)
+        *size += bytes_in(found.extents[i].count);
+    return 0;
+}
+
+/* Writes, in one call, as many of the copies from `first` on as follow each other in the file. */
+static ssize_t write_run(const struct ram *ram, const struct extent_table *copies, size_t first,
+                         int fd, struct iovec parts[IOV_MAX], struct error *err)
+{
+    const struct extent *run = &copies->extents[first];
+    size_t count = 0, offset = bytes_in(run->offset), end = offset;
+
+    while (count < MIN(copies->count - first, IOV_MAX) && bytes_in(run[count].offset) == end) {
+        parts[count] =
+            (struct iovec){ram->base + bytes_in(run[count].page), bytes_in(run[count].count)};
+        end += parts[count++].iov_len;
+    }
+
+    /* A short write is finished part by part, which also brings out the reason for it. */
+    size_t written =
+        offset + (size_t)MAX(pwritev(fd, parts, (int)count, (off_t)offset), (ssize_t)0);
+    for (size_t i = 0; i < count; offset += parts[i++].iov_len) {
+        size_t skip = MIN(written - MIN(written, offset), parts[i].iov_len);
+
+        if (fd_pwrite_all(fd, (uint8_t *)parts[i].iov_base + skip, parts[i].iov_len - skip,
+                          offset + skip, err) < 0)
+            return -1;
+    }
+    return (ssize_t)count;
+}
+
+static int write_pages(const struct ram *ram, const struct memory_plan *plan, int fd,
+                       struct error *err)
+{
+    AUTO_FREE struct iovec *parts = alloc_resize(NULL, IOV_MAX, sizeof(*parts));
+
+    if (ftruncate(fd, (off_t)bytes_in(plan->layer_pages)) < 0)
+        return error_errno(err, "setting its size");
+    for (size_t done = 0; done < plan->copies.count;) {
+        ssize_t count = write_run(ram, &plan->copies, done, fd, parts, err);
+
+        if (count < 0)
+            return -1;
+        done += (size_t)count;
+    }
+    return 0;
+}
+
+int ram_write_layer(const struct ram *ram, const struct id *id, int writer,
+                    struct memory_plan *plan, struct manifest *manifest, struct error *err)
+{
+    AUTO_EXTENTS struct extent_table private_pages = {0};
+    AUTO_EXTENTS struct extent_table freed_pages = {0};
+    const struct memory_facts facts = {
+        .base = ram->base,
+        .pages = ram->pages,
+        .stack = &ram->stack,
+        .private_pages = &private_pages,
+        .freed_pages = &freed_pages,
+        .max_extents = RAM_MAX_EXTENTS,
+    };
+
+    if (pagemap_find_private(&ram->pagemap, ram->base, ram->pages, &private_pages, err) < 0)
+        return -1;
+    list_freed(ram, &freed_pages);
+    memory_plan_make(plan, &facts);
+    if (write_pages(ram, plan, writer, err) < 0)
+        return error_wrap(err, "writing the guest's memory");
+    return stack_describe(&ram->stack, &plan->changes, id, manifest, &manifest->memory, err);
+}
+
+int ram_adopt_layer(struct ram *ram, const struct id *id, int reader,
+                    const struct memory_plan *plan, struct error *err)
+{
+    AUTO_FD int fd = reader;
+
+    for (size_t i = 0; i < plan->changes.count; i++)
+        if (map_extent(ram, &plan->changes.extents[i], fd, err) < 0)
+            return -1;
+    stack_push(&ram->stack, &plan->changes, id, fd_take(&fd));
+    free(TAKE(ram->freed));
+    return 0;
+}

@@ -1,0 +1,50 @@
+/*
+ * A guest's RAM: one range of this process, mapped privately over a stack of layers.
+ *
+ * The invariant is that a page which is not private to this process equals the stack's. So a
+ * checkpoint needs only the private pages. It writes them as a new layer and maps that over them,
+ * which starts the tracking afresh and lets clones share them.
+ */
+#pragma once
+
+#include "vmm/snapshot/pagemap.h"
+#include "vmm/snapshot/plan.h"
+
+enum {
+    RAM_MAX_EXTENTS = 1024
+};
+
+struct ram {
+    uint8_t *base;
+    uint32_t pages;
+    struct stack stack;
+    struct pagemap pagemap;
+    uint64_t *freed; /* a bit for each page given up since the last checkpoint; NULL for none */
+};
+
+/* Makes a `ram` of no size. It opens the page map, so it comes before the jail. */
+int ram_open(struct ram *ram, struct error *err);
+void ram_close(struct ram *ram);
+
+/* Gives it its size, once. It reads as zeros. */
+int ram_reserve(struct ram *ram, uint32_t pages, struct error *err);
+
+/* Maps a manifest's memory, which must have that size. Takes the `layer_fds` that it uses. */
+int ram_load(struct ram *ram, const struct manifest *manifest, int *layer_fds, struct error *err);
+
+/* Gives whole pages back to the host, and leaves them out of checkpoints until they are written. */
+void ram_release(struct ram *ram, void *start, size_t size);
+
+int ram_private_size(const struct ram *ram, uint64_t *size, struct error *err);
+
+/*
+ * A checkpoint takes two steps, and nothing may touch the memory until both are done. The first
+ * writes the layer `id` to an empty file and describes the memory in the manifest. It may fail, and
+ * the second may be left out, with no harm done. The caller frees the plan.
+ */
+int ram_write_layer(const struct ram *ram, const struct id *id, int writer,
+                    struct memory_plan *plan, struct manifest *manifest, struct error *err);
+
+/* Takes `reader`, the same file. If this fails, the memory is lost. */
+int ram_adopt_layer(struct ram *ram, const struct id *id, int reader,
+                    const struct memory_plan *plan, struct error *err);

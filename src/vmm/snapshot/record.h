@@ -1,0 +1,20 @@
+/* A manifest's `state`: KVM's and the devices', as a record (base/wire.h). See docs/formats.md. */
+#pragma once
+
+#include "base/buffer.h"
+#include "vmm/kvm/state.h"
+
+enum {
+    STATE_RECORD_VERSION = 1
+};
+
+/* `devices` is a record from devices_save(). */
+void state_record_encode(const struct vm_state *state, struct bytes devices, struct buffer *record);
+
+/*
+ * Accepts hostile bytes, into a zeroed `state`. On success the state has `cpus` vCPUs and uses
+ * nothing that Hutch keeps from a guest; KVM checks the rest when it is loaded. Fails with
+ * ERROR_CORRUPT, or ERROR_INCOMPATIBLE for a newer version.
+ */
+int state_record_decode(struct bytes record, unsigned cpus, struct vm_state *state,
+                        struct bytes *devices, struct error *err);
