@@ -15,7 +15,6 @@ enum {
     STATE_MASK = 3,
     BLOCKS_PER_BYTE = 4,
     BLOCKS_PER_MAP_PAGE = LAYER_PAGE_SIZE * BLOCKS_PER_BYTE,
-    BLOCKS_PER_MIB = MIB / LAYER_PAGE_SIZE,
     MAX_CHANGES = MANIFEST_MAX_SIZE / sizeof(struct extent),
 };
 
@@ -106,7 +105,7 @@ static bool page_add_changes(const uint8_t *page, uint32_t index, uint32_t block
 
 void top_layer_open(struct top_layer *top, int fd, uint32_t disk_mib)
 {
-    *top = (struct top_layer){.fd = fd, .block_count = disk_mib * BLOCKS_PER_MIB};
+    *top = (struct top_layer){.fd = fd, .block_count = disk_mib * LAYER_PAGES_PER_MIB};
     top->map = alloc_array(map_page_count(top->block_count), sizeof(uint8_t *));
 }
 
@@ -259,7 +258,7 @@ static int read_map(int fd, uint32_t block_count, uint32_t layer, struct extent_
 int top_layer_read_changes(int fd, uint32_t disk_mib, uint32_t layer, struct extent_table *changes,
                            struct error *err)
 {
-    if (read_map(fd, disk_mib * BLOCKS_PER_MIB, layer, changes, err) < 0) {
+    if (read_map(fd, disk_mib * LAYER_PAGES_PER_MIB, layer, changes, err) < 0) {
         extent_table_free(changes);
         return error_wrap(err, "reading the disk's top layer");
     }
