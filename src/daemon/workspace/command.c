@@ -1,0 +1,123 @@
+#include "daemon/workspace/command.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+enum {
+    LOGGED_ARGUMENTS = 32,
+    LOGGED_ARGUMENT_BYTES = 2 * KIB,
+};
+
+static const char *argument(const struct command *command, size_t index)
+{
+    return json_object_get_string(json_object_array_get_idx(command->argv, index));
+}
+
+static void put_command(struct buffer *request, const struct sandbox *sandbox,
+                        const struct command *command)
+{
+    wire_put_string(request, AGENT_FIELD_COMMAND, command->shell_line);
+    for (size_t i = 0; i < json_length(command->argv); i++)
+        wire_put_string(request, AGENT_FIELD_ARGUMENT, argument(command, i));
+    guest_put_context(request, sandbox, &command->context);
+    workspace_put_nonzero(request, AGENT_FIELD_TIMEOUT_MS, (uint64_t)command->timeout_ms);
+    workspace_put_nonzero(request, AGENT_FIELD_HAS_INPUT, command->input.size > 0);
+    workspace_put_nonzero(request, AGENT_FIELD_OPEN_STDIN, command->open_stdin);
+    workspace_put_nonzero(request, AGENT_FIELD_ROWS, command->rows);
+    workspace_put_nonzero(request, AGENT_FIELD_COLUMNS, command->columns);
+    workspace_put_nonzero(request, AGENT_FIELD_LOG_LIMIT, command->log_limit);
+}
+
+static json_object *argv_excerpt(const struct command *command)
+{
+    json_object *list = json_object_new_array();
+    size_t size = 0;
+
+    for (size_t i = 0; i < json_length(command->argv); i++) {
+        bool enough = i == LOGGED_ARGUMENTS || size > LOGGED_ARGUMENT_BYTES;
+
+        json_object_array_add(list, workspace_excerpt(enough ? "..." : argument(command, i)));
+        if (enough)
+            break;
+        size += strlen(argument(command, i));
+    }
+    return list;
+}
+
+/* From the request, since the agent could lie. Never the environment or the input. */
+static void log_command(struct sandbox *sandbox, const struct command *command, int64_t process)
+{
+    json_object *event = json_object_new_object();
+
+    json_put(event, "process", process ? json_object_new_int64(process) : NULL);
+    json_put(event, "command", workspace_excerpt(command->shell_line));
+    json_put(event, "argv", command->argv ? argv_excerpt(command) : NULL);
+    json_put(event, "cwd", workspace_excerpt(command->context.cwd));
+    json_put(event, "user", workspace_excerpt(command->context.user));
+    sandbox_event(sandbox, "command", event);
+}
+
+void command_log_exit(struct sandbox *sandbox, int64_t process, const struct process_end *end)
+{
+    json_object *event = json_object_new_object();
+
+    json_put_int(event, "process", process);
+    record_put_process_end(event, end);
+    sandbox_event(sandbox, "exit", event);
+}
+
+static ssize_t read_unsent(void *context, void *data, size_t size, struct error *err)
+{
+    struct bytes *unsent = context;
+
+    (void)err;
+    size = MIN(size, unsent->size);
+    memcpy(data, unsent->data, size);
+    *unsent = (struct bytes){unsent->data + size, unsent->size - size};
+    return (ssize_t)size;
+}
+
+/* Whatever makes this fail makes the receiving side fail too, which reports it. */
+static void send_input(void *argument)
+{
+    struct command_start *start = argument;
+    struct data_source source = {.read = read_unsent, .context = &start->unsent};
+    struct error err;
+
+    if (workspace_send_data(&start->guest, &source, &err) < 0)
+        start->guest.broken = true;
+}
+
+int command_start(struct command_start *start, const struct workspace *workspace,
+                  const struct command *command, struct buffer *request,
+                  enum agent_message answer_type, struct bytes *record, struct error *err)
+{
+    struct workspace patient = {workspace->sandbox, -1};
+    struct guest *guest = &start->guest;
+
+    put_command(request, workspace->sandbox, command);
+    if (workspace_open(&patient, guest, err) < 0)
+        return -1;
+    guest->stream.deadline = clock_deadline(guest->stream.idle_ms);
+    if (guest_send(guest, AGENT_PROCESS_START, buffer_bytes(request), err) < 0)
+        return -1;
+    start->unsent = command->input;
+    if (start->unsent.size > 0)
+        fiber_group_spawn(&start->sender, send_input, start);
+
+    int result = guest_expect(guest, answer_type, record, err);
+    log_command(workspace->sandbox, command,
+                result == 0 ? record_number(*record, AGENT_FIELD_PROCESS) : 0);
+    guest->stream.cancel_fd = workspace->client_fd;
+    return result;
+}
+
+void command_start_close(struct command_start *start)
+{
+    if (start->sender.running > 0) {
+        start->guest.broken = true;
+        shutdown(start->guest.stream.fd, SHUT_RDWR);
+        fiber_group_wait(&start->sender);
+    }
+    guest_close(&start->guest);
+}

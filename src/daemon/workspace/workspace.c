@@ -1,0 +1,97 @@
+#include "daemon/workspace/workspace.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+
+enum {
+    LONGEST_EXCERPT = 1024
+};
+
+int workspace_open(const struct workspace *workspace, struct guest *guest, struct error *err)
+{
+    if (guest_open(guest, workspace->sandbox, err) < 0)
+        return -1;
+    guest->stream.cancel_fd = workspace->client_fd;
+    guest->stream.idle_ms = WORKSPACE_ANSWER_S * MS_PER_S;
+    return 0;
+}
+
+void workspace_allow(struct guest *guest, int64_t timeout_ms)
+{
+    guest->stream.idle_ms = 0;
+    guest->stream.deadline =
+        timeout_ms > 0 ? clock_deadline(timeout_ms + WORKSPACE_GRACE_S * MS_PER_S) : NO_DEADLINE;
+}
+
+int workspace_tell(const struct workspace *workspace, enum agent_message type,
+                   const struct buffer *request, struct error *err)
+{
+    AUTO_GUEST struct guest guest = {0};
+
+    if (workspace_open(workspace, &guest, err) < 0)
+        return -1;
+    guest.stream.deadline = clock_deadline(guest.stream.idle_ms);
+    return guest_call(&guest, type, buffer_bytes(request), NULL, err);
+}
+
+int workspace_send_data(struct guest *guest, struct data_source *source, struct error *err)
+{
+    AUTO_FREE uint8_t *piece = alloc_resize(NULL, AGENT_MAX_DATA, 1);
+    ssize_t count;
+
+    while ((count = source->read(source->context, piece, AGENT_MAX_DATA, err)) > 0) {
+        if (guest_send(guest, AGENT_DATA, (struct bytes){piece, (size_t)count}, err) < 0)
+            return -1;
+        source->total += (uint64_t)count;
+    }
+    return count < 0 ? -1 : guest_send(guest, AGENT_END, (struct bytes){0}, err);
+}
+
+int workspace_receive(struct guest *guest, frame_handler *handle, void *context,
+                      struct bytes *answer, struct error *err)
+{
+    struct wire_field frame;
+
+    while (guest_receive(guest, &frame, err) == 0) {
+        if (frame.tag == AGENT_DONE) {
+            if (answer)
+                *answer = frame.value;
+            return 0;
+        }
+
+        int64_t before = clock_now_ms();
+        if (handle(context, &frame, err) < 0)
+            return -1;
+        if (guest->stream.deadline != NO_DEADLINE)
+            guest->stream.deadline += clock_now_ms() - before;
+    }
+    return -1;
+}
+
+int workspace_protocol_error(struct error *err)
+{
+    return error_set(err, ERROR_CRASHED, "the sandbox's agent broke its protocol");
+}
+
+void workspace_put_nonzero(struct buffer *request, enum agent_field tag, uint64_t value)
+{
+    if (value != 0)
+        wire_put_u64(request, tag, value);
+}
+
+json_object *workspace_excerpt(const char *text)
+{
+    if (!text)
+        return NULL;
+
+    struct bytes start = {(const uint8_t *)text, strnlen(text, LONGEST_EXCERPT)};
+    AUTO_BUFFER struct buffer cut = {0};
+
+    if (text[start.size] == '\0')
+        return json_new_text(start);
+    buffer_append(&cut, start.data, start.size - text_unfinished_utf8(start));
+    buffer_printf(&cut, "...");
+    return json_new_text(buffer_bytes(&cut));
+}
