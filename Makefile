@@ -15,7 +15,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wundef -Wstrict-prototypes \
 	-Wmissing-prototypes -Wimplicit-fallthrough -Wwrite-strings -Wpointer-arith \
-	-Wno-format-truncation
+	-Wno-format-truncation -Wno-unknown-warning-option
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
 	-fstack-clash-protection -fcf-protection=branch -ftrivial-auto-var-init=zero -fPIE
 LINK_HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections

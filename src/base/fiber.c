@@ -168,17 +168,29 @@ void fiber_group_wait(struct fiber_group *group)
         fiber_signal_wait(&group->finished, NO_DEADLINE);
 }
 
+struct task {
+    void (*function)(void *);
+    void *argument;
+};
+
+static void run_first(void *argument)
+{
+    struct task *task = argument;
+
+    task->function(task->argument);
+    event_base_loopbreak(loop.base);
+}
+
 void fiber_run(void (*main)(void *), void *argument)
 {
-    struct fiber_group first = {0};
+    struct task first = {main, argument};
 
     loop.base = event_base_new();
     if (!loop.base)
         fail("making the event loop");
-    fiber_group_spawn(&first, main, argument);
-    while (first.running > 0)
-        if (event_base_loop(loop.base, EVLOOP_ONCE) != 0)
-            fail("every fiber waits for another");
+    fiber_spawn(run_first, &first);
+    if (event_base_dispatch(loop.base) != 0)
+        fail("every fiber waits for another");
 
     for (; loop.spare_count > 0;)
         destroy(take_fiber());

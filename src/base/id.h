@@ -13,6 +13,8 @@ struct id {
     char text[ID_LENGTH + 1];
 };
 
+#define NO_ID ((struct id){""})
+
 struct id id_new(void);
 bool id_parse(const char *text, struct id *id);
 bool id_equal(const struct id *a, const struct id *b);

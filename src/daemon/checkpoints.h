@@ -2,7 +2,27 @@
 #pragma once
 
 #include "daemon/daemon.h"
+#include "store/transfer.h"
 
 /* A kept checkpoint, by id, name or unique id prefix. Returns it held. */
 struct checkpoint *checkpoint_find(struct daemon *daemon, const struct caller *caller,
                                    const char *reference, struct error *err);
+
+/* Fails if the name is malformed, or this owner uses it. NULL passes. */
+int checkpoint_check_name(struct daemon *daemon, uid_t owner, const char *name, struct error *err);
+
+/*
+ * Reads an exported checkpoint and keeps it, held. Given no name it takes the one that it was
+ * exported under, if that is free.
+ */
+struct checkpoint *checkpoint_import(struct daemon *daemon, uid_t owner, const char *name,
+                                     transfer_read read, void *context, struct error *err);
+
+/* Also removes the pools that were made of it through the API. */
+int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, struct error *err);
+
+/* The checkpoint itself if it is kept, or else its nearest kept ancestor. Unset for NULL. */
+struct id checkpoint_nearest_kept(const struct checkpoint *checkpoint);
+
+/* The image (images.h) that it was made from. Imported details are hostile, so this rebuilds it. */
+json_object *checkpoint_image(const struct checkpoint *checkpoint);

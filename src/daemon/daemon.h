@@ -31,25 +31,44 @@ struct daemon {
     struct store *store;
     struct shipped shipped;
     char *vmm_path;
+    int kvm_fd;
     int64_t started_ms;
 
     TAILQ_HEAD(sandbox_list, sandbox) sandboxes; /* oldest first */
-    LIST_HEAD(, template) templates;
+    size_t sandbox_count;
+    LIST_HEAD(, machine) machines; /* all whose VMM lives */
+    LIST_HEAD(, template_build) template_builds;
     TAILQ_HEAD(, pool) pools;
     LIST_HEAD(, lease) leases;
 
     /* Background work waits until requests leave it a quiet moment. */
-    size_t busy_requests;
+    size_t urgent_jobs;
     int64_t last_request_ms;
 
     struct fiber_signal pools_changed;
+    struct fiber_group adoptions;
     struct fiber_group chores; /* must finish before the daemon exits */
 
-    bool ready; /* a sandbox can be created without booting a template first */
-    struct error start_failure;
     bool stopping;
 };
 
 /* Root and the daemon's own user see all; others see what they own. */
 bool caller_is_admin(const struct caller *caller);
 bool caller_may_see(const struct caller *caller, uid_t owner);
+
+/* The daemon's own user, who owns templates and the pools in the config. */
+struct caller caller_self(void);
+
+/* "hardware" or "emulated". */
+const char *daemon_isolation(const struct daemon *daemon);
+
+/* A deadline for something that takes at most `hardware_ms` on hardware. Emulation gets longer. */
+int64_t daemon_deadline(const struct daemon *daemon, int64_t hardware_ms);
+
+/* Counts as an urgent job until the end of the scope. */
+#define DAEMON_URGENT(which) __attribute__((cleanup(daemon_end_urgent), unused)) struct daemon *urgent_daemon = daemon_begin_urgent(which)
+struct daemon *daemon_begin_urgent(struct daemon *daemon);
+void daemon_end_urgent(struct daemon **daemon);
+
+/* Returns when background work would not slow a request, or has been put off long enough. */
+void daemon_wait_for_quiet(struct daemon *daemon);

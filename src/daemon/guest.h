@@ -7,6 +7,11 @@
 #include "daemon/sandbox.h"
 #include "hutch/agent_protocol.h"
 
+/* A guest's clock is left alone while it is this close to the host's. */
+enum {
+    GUEST_CLOCK_TOLERANCE_MS = 250
+};
+
 struct guest {
     /*
      * Set its `cancel_fd`, `deadline` and `idle_ms` to bound the waits; by default there is no
@@ -19,7 +24,11 @@ struct guest {
     struct machine *machine;
     size_t unanswered;  /* requests */
     bool clock_pending; /* an AGENT_WAKE of our own was sent ahead */
+    size_t frames;      /* received */
+    bool receiving;
+    bool sent_data;
     bool broken;
+    bool expects_refusal; /* a closed connection is ERROR_CLOSED, and no sign of a crash */
 };
 
 #define AUTO_GUEST AUTO(guest_close)
@@ -28,6 +37,9 @@ struct guest {
  */
 int guest_open(struct guest *guest, struct sandbox *sandbox, struct error *err);
 void guest_close(struct guest *guest);
+
+/* The same for a running machine, for the daemon's own requests. It is no use of any sandbox. */
+int guest_attach(struct guest *guest, struct machine *machine, struct error *err);
 
 /*
  * When the connection breaks, these say why: the guest crashed (ERROR_CRASHED), or the sandbox was

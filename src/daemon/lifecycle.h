@@ -6,11 +6,32 @@
 
 #include "daemon/sandbox.h"
 
-/* A hidden checkpoint, held and not synced. With `flush` the guest first writes its files out. */
-struct checkpoint *sandbox_snapshot(struct sandbox *sandbox, bool flush, struct error *err);
+/* A hidden checkpoint, held and not synced. With `flush_first` the guest writes its files out. */
+struct checkpoint *sandbox_snapshot(struct sandbox *sandbox, bool flush_first, struct error *err);
+
+/* Its present state for children to start from, held. A hibernated sandbox is not woken. */
+struct checkpoint *sandbox_fork_point(struct sandbox *sandbox, struct error *err);
 
 /* Puts memory and disk back as they were, under the same id. On failure nothing has changed. */
 int sandbox_rollback(struct sandbox *sandbox, struct checkpoint *checkpoint, struct error *err);
+
+/* A kept, durable checkpoint, held. `name` may be NULL. */
+struct checkpoint *sandbox_checkpoint(struct sandbox *sandbox, const char *name, struct error *err);
+
+/* The same, replacing the sandbox's previous periodic checkpoint. */
+int sandbox_checkpoint_periodic(struct sandbox *sandbox, struct error *err);
+
+/* Each of these succeeds at once if there is nothing to do. */
+int sandbox_pause(struct sandbox *sandbox, struct error *err);
+int sandbox_hibernate(struct sandbox *sandbox, struct error *err);
+int sandbox_resume(struct sandbox *sandbox, struct error *err);
+
+/* Starts a crashed sandbox again: boots its disk as it was left, or restores its last checkpoint.
+ */
+int sandbox_restart(struct sandbox *sandbox, bool from_disk, struct error *err);
+
+/* A change that gives a time to live starts it again. */
+int sandbox_update(struct sandbox *sandbox, const struct sandbox_change *change, struct error *err);
 
 /*
  * A held, scratch sandbox of `like`'s owner, for the daemon's own use. With `disk_only` it is a

@@ -7,6 +7,13 @@
 #pragma once
 
 #include "daemon/daemon.h"
+#include "daemon/settings.h"
+
+/* As JSON. */
+enum {
+    SANDBOX_MAX_ENV_SIZE = 256 * KIB,
+    SANDBOX_MAX_LABELS_SIZE = 16 * KIB
+};
 
 enum sandbox_state {
     SANDBOX_STARTING,
@@ -17,19 +24,6 @@ enum sandbox_state {
     SANDBOX_REMOVED,
 };
 
-/* What a caller may set, and change later. Durations of 0 mean never. */
-struct sandbox_settings {
-    char name[NAME_SIZE];
-    json_object *env;    /* an object of strings */
-    json_object *labels; /* the same */
-    int64_t ttl_ms;
-    bool hibernate_at_expiry;
-    int64_t idle_pause_ms;
-    int64_t idle_hibernate_ms;
-    int64_t checkpoint_every_ms;
-    struct id lease; /* it is removed when this ends */
-};
-
 struct sandbox {
     struct daemon *daemon;
     struct id id;
@@ -38,18 +32,19 @@ struct sandbox {
     struct shape shape;
     json_object *image; /* {"name", "digest", "config"} */
     int64_t created_ms;
-    int64_t expires_ms;   /* wall time; 0 for never */
-    struct id parent;     /* the sandbox that it was forked from */
-    struct id checkpoint; /* the nearest kept checkpoint in its past */
-    struct id periodic;   /* the newest of its periodic checkpoints */
-    bool scratch;         /* the daemon's own: not listed, stored or logged */
+    int64_t expires_ms; /* wall time; 0 for never */
+    struct id parent;   /* the sandbox that it was forked from */
+    struct id periodic; /* the newest of its periodic checkpoints */
+    bool scratch;       /* the daemon's own: not listed, stored or logged */
 
     enum sandbox_state state;
     char crash_reason[256];
     struct checkpoint *base;
     struct machine *machine; /* stays after a crash, for its disk and console */
 
-    struct fiber_lock lock; /* held while it moves between states */
+    struct fiber_lock lock;          /* held while it moves between states */
+    struct fiber_lock storing;       /* orders the writes of its row */
+    struct fiber_lock checkpointing; /* orders its kept checkpoints */
     struct fiber_signal changed;
     size_t users; /* open connections to its agent */
     int64_t last_used_ms;
@@ -68,3 +63,42 @@ void sandbox_release(struct sandbox **sandbox);
 
 /* Adds to its log, and takes `fields` over. */
 void sandbox_event(struct sandbox *sandbox, const char *type, json_object *fields);
+void sandbox_event_with(struct sandbox *sandbox, const char *type, const char *key,
+                        const char *value);
+
+/* A new, held sandbox that is starting. It takes its own references to the JSON. */
+struct sandbox *sandbox_new(struct daemon *daemon, const struct id *id, uid_t owner,
+                            const struct sandbox_settings *settings);
+
+/* Replaces its settings, which must have passed sandbox_check_settings(). */
+void sandbox_set_settings(struct sandbox *sandbox, const struct sandbox_settings *settings);
+
+/* `self` is the sandbox that they are for, if it exists. */
+int sandbox_check_settings(struct daemon *daemon, uid_t owner, const struct sandbox *self,
+                           const struct sandbox_settings *settings, struct error *err);
+
+/* Does nothing, and returns false, if the table of moves forbids it. */
+bool sandbox_move(struct sandbox *sandbox, enum sandbox_state state);
+extern const char *const sandbox_state_names[];
+
+/* Fails, saying why, if it has crashed or been removed. */
+int sandbox_check_alive(const struct sandbox *sandbox, struct error *err);
+
+/*
+ * Gives it this machine, whose reference it takes over, and this base. The machine may be NULL or
+ * dead, and the state follows from that. Its previous machine is discarded, for `reason`.
+ */
+void sandbox_attach(struct sandbox *sandbox, struct machine *machine, struct checkpoint *base,
+                    const char *reason);
+
+void sandbox_set_base(struct sandbox *sandbox, struct checkpoint *base);
+void sandbox_mark_crashed(struct sandbox *sandbox, const char *reason);
+
+/* All sandboxes of this moment, each held, in an array that ends with NULL. */
+struct sandbox **sandboxes_hold_all(struct daemon *daemon);
+void sandboxes_release(struct sandbox ***sandboxes);
+#define AUTO_SANDBOXES AUTO(sandboxes_release)
+
+/* The id that a reference means. A whole id needs no sandbox, since what it left may outlive it. */
+int sandbox_identify(struct daemon *daemon, const struct caller *caller, const char *reference,
+                     struct id *id, struct error *err);

@@ -1,0 +1,85 @@
+/* /v1/info: what this daemon is, what protects its host, and its defaults and limits. */
+#include "daemon/api/limits.h"
+#include "daemon/api/page.h"
+#include "daemon/api/server.h"
+#include "daemon/create.h"
+#include "daemon/guest.h"
+#include "daemon/images.h"
+#include "daemon/pools.h"
+
+static void put_protections(json_object *list, const struct config *config)
+{
+    static const struct {
+        const char *name;
+        bool needs_namespaces;
+    } protections[] = {
+        {"seccomp", false},          {"no_capabilities", false}, {"empty_root", true},
+        {"user_namespace", true},    {"mount_namespace", true},  {"pid_namespace", true},
+        {"network_namespace", true}, {"ipc_namespace", true},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(protections); i++)
+        if (config->jail == JAIL_FULL || !protections[i].needs_namespaces)
+            json_object_array_add(list, json_object_new_string(protections[i].name));
+}
+
+static void put_defaults(json_object *defaults, struct daemon *daemon)
+{
+    const struct config *config = daemon->config;
+    struct error ignored;
+    AUTO_JSON json_object *image = image_find(daemon, NULL, &ignored);
+
+    json_put_string(defaults, "image", DEFAULT_IMAGE);
+    shape_to_json(defaults, &config->shape);
+    json_put_string(defaults, "user", "root");
+    json_put_string(defaults, "cwd", guest_default_cwd(&(struct sandbox){.image = image}));
+    json_put_seconds(defaults, "exec_timeout_s", config->exec_timeout_s * MS_PER_S);
+    json_put_seconds(defaults, "ttl_s", 0);
+    json_put_string(defaults, "on_expiry", "destroy");
+    json_put_seconds(defaults, "idle_pause_s", config->idle_pause_s * MS_PER_S);
+    json_put_seconds(defaults, "idle_hibernate_s", config->idle_hibernate_s * MS_PER_S);
+    json_put_seconds(defaults, "checkpoint_every_s", 0);
+    json_put_int(defaults, "event_retention_s", config->event_retention_s);
+    json_put_int(defaults, "page_size", PAGE_DEFAULT_SIZE);
+}
+
+static void put_limits(json_object *limits, const struct config *config)
+{
+    json_put_int(limits, "max_sandboxes", config->max_sandboxes);
+    json_put_int(limits, "max_cpus", SHAPE_MAX_CPUS);
+    json_put_int(limits, "min_memory_mib", SHAPE_MIN_MEMORY_MIB);
+    json_put_int(limits, "max_memory_mib", SHAPE_MAX_MEMORY_MIB);
+    json_put_int(limits, "min_disk_mib", SHAPE_MIN_DISK_MIB);
+    json_put_int(limits, "max_disk_mib", SHAPE_MAX_DISK_MIB);
+    json_put_int(limits, "max_env_bytes", SANDBOX_MAX_ENV_SIZE);
+    json_put_int(limits, "max_labels_bytes", SANDBOX_MAX_LABELS_SIZE);
+    json_put_int(limits, "max_fork_count", FORK_MAX_COUNT);
+    json_put_int(limits, "max_pools", POOLS_MAX_COUNT);
+    json_put_int(limits, "max_pool_size", POOL_MAX_SIZE);
+    json_put_int(limits, "max_page_size", PAGE_MAX_SIZE);
+    api_put_limits(limits);
+}
+
+static int info(struct call *call, struct error *err)
+{
+    struct daemon *daemon = call->daemon;
+    json_object *reply = json_object_new_object();
+    const char *failure;
+
+    (void)err;
+    json_put_string(reply, "version", HUTCH_VERSION);
+    json_put_string(reply, "isolation", daemon_isolation(daemon));
+    json_put_bool(reply, "ready", pools_ready(daemon, &failure));
+    json_put_string(reply, "error", failure);
+    json_put_time(reply, "started_at", daemon->started_ms);
+    json_put_string(reply, "kernel", daemon->shipped.kernel_release);
+    put_protections(json_put_array(reply, "protections"), daemon->config);
+    put_defaults(json_put_object(reply, "defaults"), daemon);
+    put_limits(json_put_object(reply, "limits"), daemon->config);
+    return call_reply(call, 200, reply);
+}
+
+const struct route info_routes[] = {
+    {"GET", "/v1/info", info, 0, NULL},
+    {0},
+};

@@ -1,0 +1,9 @@
+/* The daemon's objects as the API shows them. */
+#pragma once
+
+#include "daemon/pools.h"
+#include "daemon/sandbox.h"
+
+json_object *view_sandbox(const struct sandbox *sandbox);
+json_object *view_checkpoint(const struct checkpoint *checkpoint);
+json_object *view_pool(const struct pool *pool);

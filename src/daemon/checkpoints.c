@@ -1,0 +1,79 @@
+#include "daemon/checkpoints.h"
+
+#include <string.h>
+
+#include "daemon/images.h"
+#include "daemon/names.h"
+#include "daemon/pools.h"
+
+struct checkpoint *checkpoint_find(struct daemon *daemon, const struct caller *caller,
+                                   const char *reference, struct error *err)
+{
+    struct search search = {.caller = caller, .reference = reference};
+    struct checkpoint *checkpoint;
+
+    TAILQ_FOREACH (checkpoint, store_checkpoints(daemon->store), link)
+        if (checkpoint->kept)
+            search_offer(&search, checkpoint, checkpoint->owner, &checkpoint->id, checkpoint->name);
+    return checkpoint_hold(search_result(&search, "checkpoint", "hutch checkpoints ls", err));
+}
+
+int checkpoint_check_name(struct daemon *daemon, uid_t owner, const char *name, struct error *err)
+{
+    struct checkpoint *checkpoint;
+
+    if (!name)
+        return 0;
+    TAILQ_FOREACH (checkpoint, store_checkpoints(daemon->store), link)
+        if (checkpoint->kept && checkpoint->owner == owner && *name &&
+            strcmp(checkpoint->name, name) == 0)
+            return error_set(
+                err, ERROR_EXISTS,
+                "checkpoint %s is already named \"%s\"; remove it or choose another name",
+                checkpoint->id.text, name);
+    return name_check("checkpoint", name, err);
+}
+
+struct checkpoint *checkpoint_import(struct daemon *daemon, uid_t owner, const char *name,
+                                     transfer_read read, void *context, struct error *err)
+{
+    char exported_name[NAME_SIZE] = "";
+
+    if (checkpoint_check_name(daemon, owner, name, err) < 0)
+        return NULL;
+
+    AUTO_CHECKPOINT struct checkpoint *checkpoint =
+        store_import(daemon->store, owner, read, context, exported_name, err);
+    if (!checkpoint)
+        return NULL;
+    if (!name)
+        name = checkpoint_check_name(daemon, owner, exported_name, err) == 0 ? exported_name : "";
+    if (store_keep(daemon->store, checkpoint, name, err) < 0)
+        return NULL;
+    fiber_signal_raise(&daemon->pools_changed);
+    return TAKE(checkpoint);
+}
+
+int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, struct error *err)
+{
+    if (store_forget(daemon->store, checkpoint, err) < 0)
+        return -1;
+    pools_forget_checkpoint(daemon, checkpoint);
+    return 0;
+}
+
+struct id checkpoint_nearest_kept(const struct checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return NO_ID;
+    return checkpoint->kept ? checkpoint->id : checkpoint->parent;
+}
+
+json_object *checkpoint_image(const struct checkpoint *checkpoint)
+{
+    json_object *image = json_get(checkpoint->details, "image", json_type_object);
+    const char *name = json_get_string(image, "name");
+
+    return image_describe(name ? name : checkpoint->image_digest, checkpoint->image_digest,
+                          json_get(image, "config", json_type_object));
+}

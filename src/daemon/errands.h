@@ -1,0 +1,25 @@
+/* What the daemon asks of an agent on its own account. Each has a deadline. */
+#pragma once
+
+#include "daemon/guest.h"
+
+/* Gives a new guest entropy and the time, and with a `host_name` a new identity. */
+int errand_wake(struct machine *machine, const char *host_name, struct error *err);
+
+/* Runs a shell command that nobody will see, so that what it touches is ready for the next. */
+int errand_warm(struct machine *machine, json_object *image, const char *command,
+                struct error *err);
+
+/* Has the guest write its dirty files to its disk. */
+int errand_flush(struct machine *machine, struct error *err);
+
+struct guest_usage {
+    uint64_t cpu_ns;
+    uint64_t processes;
+    uint64_t memory_used;
+    uint64_t memory_total;
+    uint64_t disk_used;
+    uint64_t disk_total;
+};
+
+int errand_measure(struct machine *machine, struct guest_usage *usage, struct error *err);

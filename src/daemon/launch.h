@@ -1,0 +1,29 @@
+/* The one way to start a guest, and the one way to save it. */
+#pragma once
+
+#include "daemon/machine.h"
+
+struct launch {
+    struct checkpoint *base; /* NULL boots a blank disk */
+    bool disk_only;          /* boots the base's disk, and leaves its memory */
+    const char *image_digest;
+    struct shape shape;
+
+    /* Whose guest it will be. If unset, that of a sandbox with the machine's own id. */
+    struct id sandbox;
+};
+
+/* Returns a running machine whose guest has fresh entropy, the right time and its own name. */
+struct machine *machine_launch(struct daemon *daemon, const struct launch *launch,
+                               struct error *err);
+
+/* Starts one more VMM for launches to take, if too few wait. Returns whether it did. */
+bool machine_add_spare(struct daemon *daemon);
+
+/* Fills in the origin's machine, kernel and agent. The checkpoint is held, and is not durable. */
+struct checkpoint *machine_save(struct machine *machine, struct save_origin *origin,
+                                bool stay_paused, struct error *err);
+
+/* The same for the disk alone of a dead machine. */
+struct checkpoint *machine_salvage(struct machine *machine, struct save_origin *origin,
+                                   struct error *err);

@@ -1,0 +1,77 @@
+#include "daemon/leases.h"
+
+#include "base/alloc.h"
+#include "daemon/lifecycle.h"
+
+static struct lease *find(struct daemon *daemon, const struct id *id)
+{
+    struct lease *lease;
+
+    LIST_FOREACH (lease, &daemon->leases, link)
+        if (id_equal(&lease->id, id))
+            break;
+    return lease;
+}
+
+static struct lease *add(struct daemon *daemon, uid_t owner, struct id id)
+{
+    struct lease *lease = NEW(struct lease);
+
+    *lease = (struct lease){.daemon = daemon, .id = id, .owner = owner, .holders = 1};
+    LIST_INSERT_HEAD(&daemon->leases, lease, link);
+    return lease;
+}
+
+int lease_check(struct daemon *daemon, uid_t owner, const struct id *id, struct error *err)
+{
+    const struct lease *lease = find(daemon, id);
+
+    if (!lease || lease->owner != owner)
+        return error_set(err, ERROR_NOT_FOUND, "lease %s has ended, or never existed", id->text);
+    return 0;
+}
+
+struct lease *lease_hold(struct daemon *daemon, uid_t owner, const struct id *id, struct error *err)
+{
+    struct lease *lease = id ? find(daemon, id) : NULL;
+
+    /* One that had no sandboxes when the daemon restarted is simply made again. */
+    if (!lease)
+        return add(daemon, owner, id ? *id : id_new());
+    if (lease_check(daemon, owner, id, err) < 0)
+        return NULL;
+    lease->holders++;
+    return lease;
+}
+
+void lease_release(struct lease **lease)
+{
+    if (!*lease || --(*lease)->holders > 0) {
+        *lease = NULL;
+        return;
+    }
+
+    AUTO_FREE struct lease *ended = TAKE(*lease);
+    AUTO_SANDBOXES struct sandbox **all = sandboxes_hold_all(ended->daemon);
+    struct error err;
+
+    LIST_REMOVE(ended, link);
+    for (struct sandbox **next = all; *next && !ended->daemon->stopping; next++)
+        if (id_equal(&(*next)->settings.lease, &ended->id) && (*next)->state != SANDBOX_REMOVED &&
+            sandbox_destroy(*next, &err) < 0 && (*next)->state != SANDBOX_REMOVED)
+            log_warning("removing sandbox %s with its lease: %s", (*next)->id.text, err.message);
+}
+
+static void hold_for_grace(void *argument)
+{
+    struct lease *lease = argument;
+
+    wait_ms(LEASE_GRACE_MS);
+    lease_release(&lease);
+}
+
+void lease_recover(struct daemon *daemon, uid_t owner, const struct id *id)
+{
+    if (!find(daemon, id))
+        fiber_spawn(hold_for_grace, add(daemon, owner, *id));
+}

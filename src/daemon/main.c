@@ -1,0 +1,204 @@
+/* hutchd: takes its state folder and socket, and then serves, here or from an emulated host. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/install.h"
+#include "base/unix.h"
+#include "daemon/api/server.h"
+#include "daemon/images.h"
+#include "daemon/pools.h"
+#include "daemon/recovery.h"
+#include "daemon/templates.h"
+#include "emulator/emulator.h"
+#include "host/probe.h"
+
+enum {
+    DESCRIPTORS_AT_FIRST = 4096
+};
+
+struct program {
+    struct config config;
+    struct daemon daemon;
+    bool emulates;
+    int listener_fd;
+    int signal_fd;
+    int result;
+    struct error err;
+};
+
+/* The lock is held until the process ends. */
+static int lock_state(const char *state_dir, struct error *err)
+{
+    AUTO_FREE char *path = alloc_printf("%s/lock", state_dir);
+
+    if (folder_make(state_dir, 0700, err) < 0)
+        return -1;
+
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    if (errno == EWOULDBLOCK)
+        return error_set(err, ERROR_CONFLICT,
+                         "another daemon is using %s; stop it, or give another --state", state_dir);
+    return error_errno(err, "locking %s", path);
+}
+
+static int choose_accel(struct program *program, struct error *err)
+{
+    const struct config *config = &program->config;
+
+    if (config->inside_emulator)
+        return 0;
+    if (config->accel != ACCEL_EMULATE) {
+        if (probe_kvm(err) == 0)
+            return config->jail == JAIL_FULL ? probe_namespaces(err) : 0;
+        if (config->accel == ACCEL_KVM)
+            return -1;
+        log_warning("using an emulated host: %s", err->message);
+    }
+    program->emulates = true;
+    return emulator_check(err);
+}
+
+/* The socket's file is the daemon's user's alone, until an operator opens it to others. */
+static int listen_for_clients(const char *path, struct error *err)
+{
+    AUTO_FD int rival = unix_connect(path, SOCK_STREAM, err);
+    struct stat status;
+
+    if (rival >= 0)
+        return error_set(err, ERROR_CONFLICT,
+                         "another daemon is listening on %s; give another --socket", path);
+    if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
+        return error_set(err, ERROR_CONFLICT, "%s exists and is not a socket", path);
+    return unix_listen(path, SOCK_STREAM, err);
+}
+
+static int catch_signals(struct error *err)
+{
+    sigset_t caught;
+
+    sigemptyset(&caught);
+    sigaddset(&caught, SIGTERM);
+    sigaddset(&caught, SIGINT);
+    sigaddset(&caught, SIGUSR1);
+    sigaddset(&caught, SIGHUP);
+    sigprocmask(SIG_BLOCK, &caught, NULL);
+    signal(SIGPIPE, SIG_IGN);
+
+    int fd = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
+    return fd < 0 ? error_errno(err, "catching signals") : fd;
+}
+
+/* Growing the table of descriptors is slow once threads share it, so it is grown now. */
+static void make_room_for_descriptors(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    fd_close(&(int){fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, DESCRIPTORS_AT_FIRST - 1)});
+}
+
+/* Returns whether the sandboxes are to be hibernated. */
+static bool wait_for_stop(int signal_fd)
+{
+    struct signalfd_siginfo info = {.ssi_signo = SIGHUP};
+
+    while (info.ssi_signo == SIGHUP) {
+        wait_for_fd(signal_fd, POLLIN, NO_DEADLINE);
+        if (read(signal_fd, &info, sizeof(info)) != sizeof(info))
+            info.ssi_signo = SIGHUP;
+    }
+    return info.ssi_signo != SIGUSR1;
+}
+
+static int open_daemon(struct daemon *daemon, const struct config *config, struct error *err)
+{
+    daemon->config = config;
+    daemon->vmm_path = install_path("libexec/hutch/hutch-vmm");
+    daemon->started_ms = clock_wall_ms();
+    TAILQ_INIT(&daemon->sandboxes);
+    TAILQ_INIT(&daemon->pools);
+
+    daemon->kvm_fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    if (daemon->kvm_fd < 0)
+        return error_errno(err, "opening /dev/kvm");
+    if (shipped_load(&daemon->shipped, config->share_dir, err) < 0)
+        return -1;
+    daemon->store = store_open(config->state_dir, config->share_dir, err);
+    return daemon->store ? 0 : -1;
+}
+
+static int serve(struct program *program, struct error *err)
+{
+    struct daemon *daemon = &program->daemon;
+
+    if (open_daemon(daemon, &program->config, err) < 0 || recovery_start(daemon, err) < 0)
+        return -1;
+    templates_prune(daemon);
+    pools_start(daemon);
+    server_start(daemon, program->listener_fd);
+    log_info("hutchd %s is serving, with %s isolation; sandboxes kept: %zu", HUTCH_VERSION,
+             daemon_isolation(daemon), daemon->sandbox_count);
+
+    bool hibernate = wait_for_stop(program->signal_fd);
+    log_info("stopping; sandboxes to %s: %zu", hibernate ? "hibernate" : "leave running",
+             daemon->sandbox_count);
+
+    int result = recovery_stop(daemon, hibernate, err);
+    store_close(daemon->store);
+    return result;
+}
+
+static void run(void *argument)
+{
+    struct program *program = argument;
+
+    program->result = program->emulates ? emulator_run(&program->config, program->listener_fd,
+                                                       program->signal_fd, &program->err)
+                                        : serve(program, &program->err);
+}
+
+static int set_up(struct program *program, int argc, char **argv, struct error *err)
+{
+    struct config *config = &program->config;
+
+    umask(0077);
+    make_room_for_descriptors();
+    if (config_load(config, argc, argv, err) < 0)
+        return -1;
+    log_set_level(config->log_level);
+    if (lock_state(config->state_dir, err) < 0 || choose_accel(program, err) < 0 ||
+        (program->signal_fd = catch_signals(err)) < 0)
+        return -1;
+    program->listener_fd = listen_for_clients(config->socket_path, err);
+    return program->listener_fd < 0 ? -1 : 0;
+}
+
+int main(int argc, char **argv)
+{
+    static struct program program;
+
+    program.result = set_up(&program, argc, argv, &program.err);
+    if (program.result == 0) {
+        fiber_run(run, &program);
+        unlink(program.config.socket_path);
+    }
+    if (program.result < 0)
+        log_error("%s", program.err.message);
+    return program.result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,356 @@
+#include "daemon/pools.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "daemon/errands.h"
+#include "daemon/launch.h"
+#include "daemon/names.h"
+
+#define RECORD_KIND "pool"
+
+enum {
+    RETRY_MS = 10 * 1000
+};
+
+/* ---- Filling */
+
+static struct machine *take_at(struct pool *pool, size_t index)
+{
+    struct machine *machine = pool->machines[index];
+
+    for (pool->ready--; index < pool->ready; index++)
+        pool->machines[index] = pool->machines[index + 1];
+    machine->on_death = NULL;
+    fiber_signal_raise(&pool->daemon->pools_changed);
+    return machine;
+}
+
+static void shrink_to(struct pool *pool, size_t size)
+{
+    while (pool->ready > size)
+        machine_discard(&(struct machine *){take_at(pool, pool->ready - 1)});
+}
+
+static void drop_the_dead(void *owner)
+{
+    struct pool *pool = owner;
+
+    for (size_t i = pool->ready; i-- > 0;)
+        if (pool->machines[i]->dead)
+            machine_discard(&(struct machine *){take_at(pool, i)});
+}
+
+/* Restores a guest and runs a command in it, so that the first real one finds its pages mapped. */
+static int add_machine(struct pool *pool, struct source *source, struct error *err)
+{
+    AUTO_MACHINE struct machine *machine = source_launch(source, pool->daemon, NULL, err);
+
+    if (!machine || errand_warm(machine, source->image, "/bin/true", err) < 0 ||
+        machine_set_paused(machine, true, err) < 0)
+        return -1;
+    if (source->checkpoint != pool->source.checkpoint || pool->ready >= pool->size)
+        return 0;
+    machine->on_death = drop_the_dead;
+    machine->owner = pool;
+    pool->machines[pool->ready++] = TAKE(machine);
+    return 0;
+}
+
+/* A name in the config may come to mean another checkpoint, so it is looked up each time. */
+static int refill_once(struct pool *pool, struct error *err)
+{
+    AUTO_SOURCE struct source source = {0};
+    const struct caller owner = {.uid = pool->owner};
+
+    if (source_resolve(&source, pool->daemon, &owner, &pool->request, err) < 0 ||
+        source_prepare(&source, pool->daemon, err) < 0)
+        return -1;
+    if (source.checkpoint != pool->source.checkpoint) {
+        shrink_to(pool, 0);
+        source_free(&pool->source);
+        source_from_checkpoint(&pool->source, source.checkpoint, false);
+    }
+    if (pool->ready >= pool->size)
+        return 0;
+    daemon_wait_for_quiet(pool->daemon);
+    return add_machine(pool, &source, err);
+}
+
+static bool is_wanted(const struct pool *pool)
+{
+    return !pool->removed && !pool->daemon->stopping;
+}
+
+static void wait_to_retry(struct pool *pool)
+{
+    int64_t deadline = clock_deadline(RETRY_MS);
+
+    /* A checkpoint that was missing may have just been made. Other failures need time. */
+    while (is_wanted(pool) && fiber_signal_wait(&pool->daemon->pools_changed, deadline) &&
+           pool->failure.code != ERROR_NOT_FOUND)
+        continue;
+}
+
+static void keep_filled(void *argument)
+{
+    struct pool *pool = argument;
+    struct error err;
+
+    while (is_wanted(pool)) {
+        if (pool->source.checkpoint && pool->ready >= pool->size) {
+            fiber_signal_wait(&pool->daemon->pools_changed, NO_DEADLINE);
+        } else if (refill_once(pool, &err) == 0) {
+            pool->failure.code = ERROR_NONE;
+        } else if (is_wanted(pool)) {
+            if (err.code != pool->failure.code)
+                log_warning("pool \"%s\" cannot be filled: %s", pool->name, err.message);
+            pool->failure = err;
+            wait_to_retry(pool);
+        }
+    }
+    if (!pool->removed)
+        TAILQ_REMOVE(&pool->daemon->pools, pool, link);
+    shrink_to(pool, 0);
+    source_free(&pool->source);
+    free((char *)pool->request.image);
+    free((char *)pool->request.checkpoint);
+    free(pool);
+}
+
+static void keep_spares(void *argument)
+{
+    struct daemon *daemon = argument;
+
+    while (!daemon->stopping) {
+        daemon_wait_for_quiet(daemon);
+        if (!machine_add_spare(daemon) && !daemon->stopping)
+            fiber_signal_wait(&daemon->pools_changed, NO_DEADLINE);
+    }
+}
+
+struct machine *pools_take(struct daemon *daemon, const struct checkpoint *base)
+{
+    struct pool *pool;
+    struct pool *chosen = NULL;
+    struct error err;
+
+    TAILQ_FOREACH (pool, &daemon->pools, link)
+        if (pool->source.checkpoint == base && (!chosen || pool->ready > chosen->ready))
+            chosen = pool;
+    if (!chosen)
+        return NULL;
+    if (chosen->ready == 0) {
+        chosen->misses++;
+        return NULL;
+    }
+    chosen->hits++;
+
+    AUTO_MACHINE struct machine *machine = take_at(chosen, 0);
+    return machine_set_paused(machine, false, &err) < 0 ? NULL : TAKE(machine);
+}
+
+/* ---- The set of pools */
+
+static struct pool *find_owned(struct daemon *daemon, uid_t owner, const char *name)
+{
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &daemon->pools, link)
+        if (pool->owner == owner && strcmp(pool->name, name) == 0)
+            break;
+    return pool;
+}
+
+static bool same_text(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static void retire(struct pool *pool)
+{
+    pool->removed = true;
+    pool->size = 0;
+    shrink_to(pool, 0);
+    TAILQ_REMOVE(&pool->daemon->pools, pool, link);
+    fiber_signal_raise(&pool->daemon->pools_changed);
+}
+
+/* Resizes the pool of this name if it is made of the same, and otherwise replaces it. */
+static struct pool *install(struct daemon *daemon, uid_t owner, const char *name,
+                            const struct source_request *request, uint32_t size)
+{
+    struct pool *pool = find_owned(daemon, owner, name);
+
+    if (!pool || !same_text(pool->request.image, request->image) ||
+        !same_text(pool->request.checkpoint, request->checkpoint) ||
+        !shape_equal(&pool->request.shape, &request->shape)) {
+        if (pool)
+            retire(pool);
+        pool = NEW(struct pool);
+        pool->daemon = daemon;
+        pool->owner = owner;
+        pool->request.image = alloc_string(request->image);
+        pool->request.checkpoint = alloc_string(request->checkpoint);
+        pool->request.shape = request->shape;
+        TEXT_COPY(pool->name, name);
+        TAILQ_INSERT_TAIL(&daemon->pools, pool, link);
+        fiber_group_spawn(&daemon->chores, keep_filled, pool);
+    }
+    pool->size = MIN(size, POOL_MAX_SIZE);
+    shrink_to(pool, pool->size);
+    fiber_signal_raise(&daemon->pools_changed);
+    return pool;
+}
+
+static void install_stored(const struct record *record, void *daemon)
+{
+    const struct source_request request = {
+        .image = json_get_string(record->value, "image"),
+        .checkpoint = json_get_string(record->value, "checkpoint"),
+        .shape = shape_from_json(record->value),
+    };
+
+    install(daemon, record->owner, record->key, &request,
+            (uint32_t)json_get_int(record->value, "size"));
+}
+
+void pools_start(struct daemon *daemon)
+{
+    const struct config *config = daemon->config;
+    uid_t self = caller_self().uid;
+
+    /* The config has the last word on a name that both use. */
+    store_records_each(daemon->store, RECORD_KIND, install_stored, daemon);
+    install(daemon, self, DEFAULT_POOL, &(struct source_request){0}, config->pool_size)
+        ->from_config = true;
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct pool_config *pool = &config->pools[i];
+        const struct source_request request = {pool->image, pool->checkpoint, pool->shape, false};
+
+        install(daemon, self, pool->name, &request, pool->size)->from_config = true;
+    }
+    fiber_group_spawn(&daemon->chores, keep_spares, daemon);
+}
+
+struct pool *pool_find(struct daemon *daemon, const struct caller *caller, const char *name,
+                       struct error *err)
+{
+    struct search search = {.caller = caller, .reference = name};
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &daemon->pools, link)
+        search_offer(&search, pool, pool->owner, &NO_ID, pool->name);
+    return search_result(&search, "pool", "hutch pool ls", err);
+}
+
+static int check_new(struct daemon *daemon, const char *name, struct error *err)
+{
+    struct pool *pool;
+    size_t count = 0;
+
+    TAILQ_FOREACH (pool, &daemon->pools, link)
+        count++;
+    if (count >= POOLS_MAX_COUNT)
+        return error_set(err, ERROR_CAPACITY, "there are already %d pools", POOLS_MAX_COUNT);
+    return name_check("pool", name, err);
+}
+
+static int store_pool(struct daemon *daemon, uid_t owner, const char *name,
+                      const struct source_request *request, uint32_t size, struct error *err)
+{
+    AUTO_JSON json_object *value = json_object_new_object();
+
+    json_put_string(value, "image", request->image);
+    json_put_string(value, "checkpoint", request->checkpoint);
+    shape_to_json(value, &request->shape);
+    json_put_int(value, "size", size);
+    return store_record_put(daemon->store,
+                            &(struct record){RECORD_KIND, owner, name, value, NULL, 0}, err);
+}
+
+static int refuse_config_pool(const struct pool *pool, struct error *err)
+{
+    return error_set(
+        err, ERROR_CONFLICT,
+        "pool \"%s\" comes from the daemon's config; only its size can be changed here",
+        pool->name);
+}
+
+struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const char *name,
+                      const struct source_request *request, uint32_t size, struct error *err)
+{
+    struct pool *existing = find_owned(daemon, caller->uid, name);
+    bool resizes =
+        !request->image && !request->checkpoint && shape_equal(&request->shape, &(struct shape){0});
+    AUTO_SOURCE struct source source = {0};
+
+    if (existing && existing->from_config) {
+        if (resizes)
+            return install(daemon, caller->uid, name, &existing->request, size);
+        refuse_config_pool(existing, err);
+        return NULL;
+    }
+    if ((!existing && check_new(daemon, name, err) < 0) ||
+        source_resolve(&source, daemon, caller, existing && resizes ? &existing->request : request,
+                       err) < 0)
+        return NULL;
+
+    /* By id, so that the pool never comes to mean something else. */
+    const struct source_request exact = {
+        .image = source.is_template ? json_get_string(source.image, "name") : NULL,
+        .checkpoint = source.is_template ? NULL : source.checkpoint->id.text,
+        .shape = source.shape,
+    };
+    if (store_pool(daemon, caller->uid, name, &exact, size, err) < 0)
+        return NULL;
+    return install(daemon, caller->uid, name, &exact, size);
+}
+
+int pool_remove(struct pool *pool, struct error *err)
+{
+    if (pool->from_config)
+        return refuse_config_pool(pool, err);
+
+    AUTO_FREE char *name = alloc_string(pool->name);
+    struct store *store = pool->daemon->store;
+    uid_t owner = pool->owner;
+
+    retire(pool);
+    return store_record_delete(store, RECORD_KIND, owner, name, err);
+}
+
+static struct pool *find_made_of(struct daemon *daemon, const struct checkpoint *checkpoint)
+{
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &daemon->pools, link)
+        if (pool->from_config ? pool->source.checkpoint == checkpoint
+                              : same_text(pool->request.checkpoint, checkpoint->id.text))
+            break;
+    return pool;
+}
+
+void pools_forget_checkpoint(struct daemon *daemon, const struct checkpoint *checkpoint)
+{
+    struct pool *pool;
+    struct error err;
+
+    while ((pool = find_made_of(daemon, checkpoint))) {
+        shrink_to(pool, 0);
+        source_free(&pool->source);
+        if (!pool->from_config && pool_remove(pool, &err) < 0)
+            log_warning("removing a pool with its checkpoint: %s", err.message);
+    }
+    fiber_signal_raise(&daemon->pools_changed);
+}
+
+bool pools_ready(struct daemon *daemon, const char **failure)
+{
+    const struct pool *pool = find_owned(daemon, caller_self().uid, DEFAULT_POOL);
+    bool ready = pool && pool->source.checkpoint;
+
+    *failure = !ready && pool && pool->failure.code != ERROR_NONE ? pool->failure.message : NULL;
+    return ready;
+}

@@ -1,0 +1,52 @@
+/*
+ * Pools: guests that were restored ahead of time, and wait paused. A create takes one from any pool
+ * that holds the very checkpoint that it would restore. Each pool has a fiber that refills it.
+ */
+#pragma once
+
+#include "daemon/source.h"
+
+#define DEFAULT_POOL "default"
+
+enum {
+    POOL_MAX_SIZE = 256,
+    POOLS_MAX_COUNT = 64
+};
+
+struct pool {
+    struct daemon *daemon;
+    char name[NAME_SIZE];
+    uid_t owner;
+    bool from_config;
+    struct source_request request; /* its strings are the pool's own */
+    uint32_t size;
+
+    struct source source; /* what its machines were restored from; empty until that is known */
+    struct machine *machines[POOL_MAX_SIZE]; /* oldest first */
+    size_t ready;
+    uint64_t hits;
+    uint64_t misses;
+    struct error failure; /* of the last attempt to fill it */
+    bool removed;
+    TAILQ_ENTRY(pool) link;
+};
+
+/* Starts the default pool, those in the config, and those that were set through the API. */
+void pools_start(struct daemon *daemon);
+
+/* A running machine that was restored from `base`, or NULL. Its guest bears the machine's id. */
+struct machine *pools_take(struct daemon *daemon, const struct checkpoint *base);
+
+/* Pools are borrowed until the next wait. */
+struct pool *pool_find(struct daemon *daemon, const struct caller *caller, const char *name,
+                       struct error *err);
+
+/* Makes the pool, or changes the caller's pool of that name. */
+struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const char *name,
+                      const struct source_request *request, uint32_t size, struct error *err);
+int pool_remove(struct pool *pool, struct error *err);
+
+void pools_forget_checkpoint(struct daemon *daemon, const struct checkpoint *checkpoint);
+
+/* Whether the default template exists, so that a create need not boot. If not, maybe a reason. */
+bool pools_ready(struct daemon *daemon, const char **failure);

@@ -1,0 +1,183 @@
+#include "daemon/templates.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "daemon/errands.h"
+#include "daemon/images.h"
+#include "daemon/launch.h"
+
+#define RECORD_KIND "template"
+
+/* Fills the guest's caches with what most first commands need, for all clones to share. */
+#define WARM_UP "if command -v python3; then python3 -c pass; fi"
+
+/* One of an odd size is made again if it is needed after this long. */
+#define ODD_SIZE_LIFETIME_MS (MS_PER_S * 60 * 60 * 24 * 30)
+
+struct template_build {
+    char *key;
+    struct fiber_lock lock;
+    size_t users;
+    LIST_ENTRY(template_build) link;
+};
+
+static char *key_of(const char *kernel_digest, const char *image_digest, const struct shape *shape)
+{
+    return alloc_printf("%s-%s-%u-%u-%u", kernel_digest, image_digest, shape->cpus,
+                        shape->memory_mib, shape->disk_mib);
+}
+
+static struct checkpoint *look_up(struct daemon *daemon, const char *key)
+{
+    const struct record *record = store_record(daemon->store, RECORD_KIND, caller_self().uid, key);
+
+    return record ? checkpoint_hold(record->checkpoint) : NULL;
+}
+
+static struct checkpoint *boot_and_save(struct daemon *daemon, json_object *image,
+                                        const struct shape *shape, struct error *err)
+{
+    const char *digest = json_get_string(image, "digest");
+    const struct launch launch = {.image_digest = digest, .shape = *shape};
+    AUTO_MACHINE struct machine *machine = machine_launch(daemon, &launch, err);
+
+    if (!machine || errand_warm(machine, image, WARM_UP, err) < 0)
+        return NULL;
+
+    /* Or every clone would begin by tearing this connection down, and writing the same blocks. */
+    fd_close(&machine->idle_connection);
+    if (errand_flush(machine, err) < 0)
+        return NULL;
+    fd_close(&machine->idle_connection);
+
+    AUTO_JSON json_object *details = json_object_new_object();
+    struct save_origin origin = {
+        .owner = caller_self().uid, .shape = *shape, .image_digest = digest, .details = details};
+
+    json_put(details, "image", json_object_get(image));
+    return machine_save(machine, &origin, true, err);
+}
+
+static struct checkpoint *make(struct daemon *daemon, const char *key, json_object *image,
+                               const struct shape *shape, struct error *err)
+{
+    const char *name = json_get_string(image, "name");
+    int64_t started_ms = clock_now_ms();
+
+    log_info("booting image \"%s\" with %u vCPU and %u MiB, once, to make its template", name,
+             shape->cpus, shape->memory_mib);
+
+    AUTO_CHECKPOINT struct checkpoint *template = boot_and_save(daemon, image, shape, err);
+    AUTO_JSON json_object *value = json_object_new_object();
+    bool usual = shape_equal(shape, &daemon->config->shape);
+    const struct record record = {
+        .kind = RECORD_KIND,
+        .owner = caller_self().uid,
+        .key = key,
+        .value = value,
+        .checkpoint = template,
+        .expires_ms = usual ? 0 : clock_wall_ms() + ODD_SIZE_LIFETIME_MS,
+    };
+
+    json_put_string(value, "name", name);
+    if (!template || store_make_durable(daemon->store, template, err) < 0 ||
+        store_record_put(daemon->store, &record, err) < 0) {
+        error_wrap(err, "making the template of image \"%s\"", name);
+        return NULL;
+    }
+    log_info("the template is ready after %.1f s",
+             (double)(clock_now_ms() - started_ms) / MS_PER_S);
+    return TAKE(template);
+}
+
+static struct template_build *join_build(struct daemon *daemon, const char *key)
+{
+    struct template_build *build;
+
+    LIST_FOREACH (build, &daemon->template_builds, link)
+        if (strcmp(build->key, key) == 0)
+            break;
+    if (!build) {
+        build = NEW(struct template_build);
+        build->key = alloc_string(key);
+        LIST_INSERT_HEAD(&daemon->template_builds, build, link);
+    }
+    build->users++;
+    fiber_lock(&build->lock);
+    return build;
+}
+
+static void leave_build(struct template_build *build)
+{
+    fiber_unlock(&build->lock);
+    if (--build->users > 0)
+        return;
+    LIST_REMOVE(build, link);
+    free(build->key);
+    free(build);
+}
+
+struct checkpoint *template_get(struct daemon *daemon, json_object *image,
+                                const struct shape *shape, struct error *err)
+{
+    AUTO_FREE char *key =
+        key_of(daemon->shipped.kernel_digest, json_get_string(image, "digest"), shape);
+    struct template_build *build = join_build(daemon, key);
+    struct checkpoint *template = look_up(daemon, key);
+
+    if (!template)
+        template = make(daemon, key, image, shape, err);
+    leave_build(build);
+    return template;
+}
+
+static void drop(struct daemon *daemon, const char *key)
+{
+    struct error err;
+
+    if (store_record_delete(daemon->store, RECORD_KIND, caller_self().uid, key, &err) < 0)
+        log_warning("dropping a template: %s", err.message);
+}
+
+bool template_reject(struct daemon *daemon, struct checkpoint *template, const struct error *err)
+{
+    if (err->code != ERROR_CORRUPT && err->code != ERROR_INCOMPATIBLE)
+        return false;
+
+    AUTO_FREE char *key = key_of(template->kernel_digest, template->image_digest, &template->shape);
+    AUTO_CHECKPOINT struct checkpoint *current = look_up(daemon, key);
+    if (current == template) {
+        log_warning("a template has to be made again: %s", err->message);
+        drop(daemon, key);
+    }
+    return true;
+}
+
+struct pruning {
+    const struct shipped *shipped;
+    json_object *keys;
+};
+
+static void note_if_outdated(const struct record *record, void *context)
+{
+    const struct pruning *pruning = context;
+    const struct checkpoint *template = record->checkpoint;
+    const char *name = json_get_string(record->value, "name");
+    bool of_default_image = name && strcmp(name, DEFAULT_IMAGE) == 0;
+
+    if (!template || strcmp(template->kernel_digest, pruning->shipped->kernel_digest) != 0 ||
+        (of_default_image && strcmp(template->image_digest, pruning->shipped->image_digest) != 0))
+        json_object_array_add(pruning->keys, json_object_new_string(record->key));
+}
+
+void templates_prune(struct daemon *daemon)
+{
+    AUTO_JSON json_object *keys = json_object_new_array();
+
+    store_records_each(daemon->store, RECORD_KIND, note_if_outdated,
+                       &(struct pruning){&daemon->shipped, keys});
+    for (size_t i = 0; i < json_length(keys); i++)
+        drop(daemon, json_object_get_string(json_object_array_get_idx(keys, i)));
+}

@@ -1,0 +1,20 @@
+/*
+ * Templates: an image booted once at some size, warmed and checkpointed. Each is made on first use
+ * and kept as a record in the store.
+ */
+#pragma once
+
+#include "daemon/daemon.h"
+
+/* Returns the template, held. Those who ask for the same one at once share one boot. */
+struct checkpoint *template_get(struct daemon *daemon, json_object *image,
+                                const struct shape *shape, struct error *err);
+
+/*
+ * Call this when a template could not be restored. If `err` says that it is damaged or was made on
+ * another CPU, the next template_get() makes a new one, and this returns true.
+ */
+bool template_reject(struct daemon *daemon, struct checkpoint *template, const struct error *err);
+
+/* Drops those of other kernels and of earlier default images. */
+void templates_prune(struct daemon *daemon);
