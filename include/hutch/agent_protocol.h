@@ -175,7 +175,8 @@ enum agent_field {
     AGENT_FIELD_STDERR_OFFSET = 36,
     AGENT_FIELD_STREAM = 37, /* 1 for stdout or a terminal, 2 for stderr */
     AGENT_FIELD_OFFSET = 38,
-    AGENT_FIELD_DATA = 39, /* bytes */
+    AGENT_FIELD_DATA = 39,     /* bytes */
+    AGENT_FIELD_UNLISTED = 40, /* the process takes no number and is never listed */
 
     /* A process record: these, COMMAND or ARGUMENT (perhaps cut short), CWD, USER, ROWS, COLUMNS.
      */
