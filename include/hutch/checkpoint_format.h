@@ -40,3 +40,38 @@ enum manifest_field {
     MANIFEST_FIELD_KERNEL_DIGEST = 12, /* string */
     MANIFEST_FIELD_AGENT_VERSION = 13,
 };
+
+/* ---- An export: one zstd stream that holds a header and then frames, in the order listed. */
+
+#define EXPORT_MAGIC "HUTCHEXP"
+
+enum {
+    EXPORT_VERSION = 1,
+    EXPORT_MAX_FRAME_SIZE = 2 * 1024 * 1024, /* but for the manifest */
+    EXPORT_MAX_WINDOW_LOG = 23,
+};
+
+#define EXPORT_MAX_IMAGE_SIZE (UINT64_C(256) << 30)
+
+struct export_header {
+    char magic[FORMAT_MAGIC_SIZE];
+    uint32_t version;
+};
+
+enum export_frame {
+    EXPORT_CHECKPOINT = 1, /* a record of enum export_field */
+    EXPORT_MANIFEST = 2,
+
+    /* For each of the manifest's layers and then the image: any number of these, and the next. */
+    EXPORT_PAGES = 3, /* a record of runs, each a 32-bit page number and whole pages, ascending */
+    EXPORT_FILE_END = 4, /* string: the digest of the file that those pages make */
+
+    EXPORT_END = 5,
+};
+
+enum export_field {
+    EXPORT_FIELD_NAME = 1,       /* string */
+    EXPORT_FIELD_DETAILS = 2,    /* string: a JSON object */
+    EXPORT_FIELD_IMAGE_SIZE = 3, /* number; absent if the image is not in the stream */
+    EXPORT_FIELD_RUN = 4,        /* in EXPORT_PAGES */
+};

@@ -77,6 +77,18 @@ size_t extent_table_seek(const struct extent_table *table, uint32_t page)
     return low;
 }
 
+void extent_table_count_pages(const struct extent_table *table, uint64_t *pages)
+{
+    for (size_t i = 0; i < table->count; i++)
+        pages[table->extents[i].layer] += table->extents[i].count;
+}
+
+void extent_table_renumber(struct extent_table *table, const uint32_t *numbers)
+{
+    for (size_t i = 0; i < table->count; i++)
+        table->extents[i].layer = numbers[table->extents[i].layer];
+}
+
 void extent_table_free(struct extent_table *table)
 {
     free(table->extents);

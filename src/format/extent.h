@@ -46,4 +46,10 @@ void extent_table_overlay(const struct extent_table *base, const struct extent_t
 /* The index of the first extent that ends after `page`; `table->count` if there is none. */
 size_t extent_table_seek(const struct extent_table *table, uint32_t page);
 
+/* Adds to each layer's entry in `pages` how many the table has in it. */
+void extent_table_count_pages(const struct extent_table *table, uint64_t *pages);
+
+/* Gives each extent the layer that `numbers` has for its present one. */
+void extent_table_renumber(struct extent_table *table, const uint32_t *numbers);
+
 void extent_table_free(struct extent_table *table);

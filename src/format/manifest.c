@@ -265,6 +265,13 @@ void manifest_layer_ends(const struct manifest *manifest, uint64_t ends[MANIFEST
     note_ends(&manifest->disk, ends);
 }
 
+void manifest_layer_pages(const struct manifest *manifest, uint64_t pages[MANIFEST_MAX_LAYERS])
+{
+    memset(pages, 0, MANIFEST_MAX_LAYERS * sizeof(*pages));
+    extent_table_count_pages(&manifest->memory, pages);
+    extent_table_count_pages(&manifest->disk, pages);
+}
+
 int manifest_check_layers(const struct manifest *manifest, const int *fds, struct error *err)
 {
     uint64_t ends[MANIFEST_MAX_LAYERS];
@@ -280,6 +287,25 @@ int manifest_check_layers(const struct manifest *manifest, const int *fds, struc
                              manifest->layers[i].text);
     }
     return 0;
+}
+
+void manifest_drop_memory(struct manifest *manifest)
+{
+    uint64_t pages[MANIFEST_MAX_LAYERS] = {0};
+    uint32_t numbers[MANIFEST_MAX_LAYERS] = {0};
+    size_t count = 0;
+
+    extent_table_free(&manifest->memory);
+    buffer_free(&manifest->state);
+    extent_table_count_pages(&manifest->disk, pages);
+    for (size_t i = 0; i < manifest->layer_count; i++) {
+        if (pages[i] == 0)
+            continue;
+        numbers[i] = count;
+        manifest->layers[count++] = manifest->layers[i];
+    }
+    manifest->layer_count = count;
+    extent_table_renumber(&manifest->disk, numbers);
 }
 
 void manifest_free(struct manifest *manifest)

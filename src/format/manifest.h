@@ -75,8 +75,14 @@ int manifest_read(int fd, struct manifest *manifest, struct error *err);
 /* For each layer, how many pages long it must be. */
 void manifest_layer_ends(const struct manifest *manifest, uint64_t ends[MANIFEST_MAX_LAYERS]);
 
+/* For each layer, how many pages the tables have in it. */
+void manifest_layer_pages(const struct manifest *manifest, uint64_t pages[MANIFEST_MAX_LAYERS]);
+
 /* Checks that each extent lies within its layer. `fds` are the layers, in order. */
 int manifest_check_layers(const struct manifest *manifest, const int *fds, struct error *err);
+
+/* Leaves only the disk, and its layers in the order that they had. */
+void manifest_drop_memory(struct manifest *manifest);
 
 /* Whether this is 64 lower-case hex digits, and so safe as a file name. It may be NULL. */
 bool manifest_is_digest(const char *text);

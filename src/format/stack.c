@@ -13,19 +13,6 @@ enum {
     MOSTLY_DEAD_RATIO = 4,
 };
 
-/* Adds to each layer's entry the pages that the table has in it. */
-static void count_pages(const struct extent_table *table, uint64_t *pages)
-{
-    for (size_t i = 0; i < table->count; i++)
-        pages[table->extents[i].layer] += table->extents[i].count;
-}
-
-static void renumber(struct extent_table *table, const uint32_t *numbers)
-{
-    for (size_t i = 0; i < table->count; i++)
-        table->extents[i].layer = numbers[table->extents[i].layer];
-}
-
 /* The table with `changes` on top, in NEW_LAYER, and how many pages of each layer it uses. */
 static void lay_over(const struct stack *stack, const struct extent_table *changes,
                      struct extent_table *result, uint64_t live[NEW_LAYER + 1])
@@ -40,7 +27,7 @@ static void lay_over(const struct stack *stack, const struct extent_table *chang
         extent_table_append(&numbered, change);
     }
     extent_table_overlay(&stack->table, &numbered, result);
-    count_pages(result, live);
+    extent_table_count_pages(result, live);
 }
 
 int stack_load(struct stack *stack, const struct manifest *manifest,
@@ -50,7 +37,7 @@ int stack_load(struct stack *stack, const struct manifest *manifest,
     uint32_t numbers[MANIFEST_MAX_LAYERS] = {0};
 
     *stack = (struct stack){0};
-    count_pages(table, live);
+    extent_table_count_pages(table, live);
     for (size_t i = 0; i < manifest->layer_count; i++) {
         if (live[i] == 0)
             continue;
@@ -64,7 +51,7 @@ int stack_load(struct stack *stack, const struct manifest *manifest,
         stack->fds[stack->count++] = fd_take(&fds[i]);
     }
     extent_table_overlay(table, &(struct extent_table){0}, &stack->table);
-    renumber(&stack->table, numbers);
+    extent_table_renumber(&stack->table, numbers);
     return 0;
 }
 
@@ -157,7 +144,7 @@ int stack_describe(const struct stack *stack, const struct extent_table *changes
         numbers[i] = manifest->layer_count;
         manifest->layers[manifest->layer_count++] = i == NEW_LAYER ? *id : stack->ids[i];
     }
-    renumber(table, numbers);
+    extent_table_renumber(table, numbers);
     return 0;
 }
 
@@ -176,7 +163,7 @@ void stack_push(struct stack *stack, const struct extent_table *changes, const s
         next.ids[next.count] = i == NEW_LAYER ? *id : stack->ids[i];
         next.fds[next.count++] = fd_take(i == NEW_LAYER ? &fd : &stack->fds[i]);
     }
-    renumber(&next.table, numbers);
+    extent_table_renumber(&next.table, numbers);
     fd_close(&fd);
     stack_close(stack);
     *stack = next;

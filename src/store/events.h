@@ -3,9 +3,14 @@
 
 #include "store/store.h"
 
+enum {
+    EVENTS_PER_SANDBOX = 4096
+};
+
 /*
  * Adds "sequence", "time", "sandbox" and "type" to `fields`, which may be NULL, and takes it over.
- * It does not wait: events are written in batches. A sandbox keeps a bounded number of its newest.
+ * It does not wait: events are written in batches. A sandbox keeps EVENTS_PER_SANDBOX of its
+ * newest.
  */
 void events_add(struct store *store, uid_t owner, const struct id *sandbox, const char *type,
                 json_object *fields);

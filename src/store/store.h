@@ -7,6 +7,9 @@
  *
  * A checkpoint lives while it is kept, held, or needed by a stored sandbox. A layer lives while a
  * checkpoint names it. The rest is collected in the background.
+ *
+ * JSON that is passed in is copied. A put or a keep that fails changes nothing. A removal that
+ * fails has happened all the same, and reaches the disk when that works again.
  */
 #pragma once
 
@@ -54,7 +57,10 @@ TAILQ_HEAD(checkpoint_list, checkpoint);
  */
 struct store *store_open(const char *state_dir, const char *share_dir, struct error *err);
 
-/* Waits for pending writes. */
+/*
+ * Waits for pending writes, and makes durable what sandboxes and records rest on. It frees all
+ * checkpoints, held or not, so no fiber may use the store or release one afterwards.
+ */
 void store_close(struct store *store);
 
 /* ---- Checkpoints */
@@ -74,7 +80,7 @@ void checkpoint_release(struct checkpoint **checkpoint);
  */
 int store_make_durable(struct store *store, struct checkpoint *checkpoint, struct error *err);
 
-/* Makes it durable and then kept, or neither. A name that its owner uses is ERROR_EXISTS. */
+/* Makes it durable and then kept. `name` may be NULL; one that its owner uses is ERROR_EXISTS. */
 int store_keep(struct store *store, struct checkpoint *checkpoint, const char *name,
                struct error *err);
 
@@ -124,6 +130,7 @@ struct save_files {
     int memory_reader;
     int top_writer;
     int top_reader;
+    int64_t begun_ns; /* the store's own */
 };
 
 /* What a new checkpoint is of. */
@@ -193,6 +200,7 @@ struct record {
     int64_t expires_ms;            /* wall time; 0 for never */
 };
 
+/* The record survives the daemon at once, and a power cut soon. The kind "sandbox" is taken. */
 int store_record_put(struct store *store, const struct record *record, struct error *err);
 
 /* Borrowed until the next wait. NULL if there is none. */

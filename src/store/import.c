@@ -1,0 +1,399 @@
+/*
+ * The stream is hostile. Its files get new names, and are blobs from the start, so that whatever a
+ * failure leaves behind is collected.
+ */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "hutch/checkpoint_format.h"
+#include "store/checkpoint.h"
+#include "store/files.h"
+#include "store/transfer.h"
+#include "store/work.h"
+
+enum {
+    INPUT_SIZE = 256 * KIB,
+    OUTPUT_STEP = 1 * MIB,
+};
+
+/* A layer or the image, as it arrives. */
+struct incoming {
+    const struct blob *blob; /* NULL if it is only checked */
+    uint64_t size;
+    uint64_t pages_left; /* that it may still bring */
+    uint64_t next_page;
+    int fd;
+    struct page_digest digest;
+};
+
+struct importer {
+    struct store *store;
+    transfer_read read;
+    void *context;
+
+    ZSTD_DCtx *decompressor;
+    struct buffer input;
+    size_t input_used;
+    bool may_have_more;   /* the decompressor can go on without more input */
+    bool is_at_frame_end; /* of zstd's, with its checksum checked */
+    struct buffer output;
+    size_t output_used;
+    struct wire_field frame;
+
+    json_object *details;
+    uint64_t image_size; /* 0 if the stream has no image */
+    struct manifest manifest;
+    struct blob_set set;
+    struct blob *image_copy; /* if the store lacks the image */
+    struct incoming file;
+};
+
+static void close_file(struct incoming *file)
+{
+    fd_close(&file->fd);
+    page_digest_free(&file->digest);
+}
+
+static void importer_free(struct importer *importer)
+{
+    close_file(&importer->file);
+    blob_release(&importer->image_copy);
+    blob_set_release(&importer->set);
+    manifest_free(&importer->manifest);
+    json_object_put(importer->details);
+    buffer_free(&importer->output);
+    buffer_free(&importer->input);
+    ZSTD_freeDCtx(importer->decompressor);
+}
+
+static int malformed(struct error *err, const char *reason)
+{
+    return error_set(err, ERROR_INVALID, "this is not a whole export of a checkpoint: %s", reason);
+}
+
+/* ---- Frames */
+
+static int decompress(void *argument, struct error *err)
+{
+    struct importer *importer = argument;
+    ZSTD_inBuffer in = {importer->input.data, importer->input.size, importer->input_used};
+    ZSTD_outBuffer out = {buffer_reserve(&importer->output, OUTPUT_STEP), OUTPUT_STEP, 0};
+    size_t hint = ZSTD_decompressStream(importer->decompressor, &out, &in);
+
+    if (ZSTD_isError(hint))
+        return malformed(err, ZSTD_getErrorName(hint));
+    importer->input_used = in.pos;
+    importer->output.size += out.pos;
+    importer->is_at_frame_end = hint == 0;
+    importer->may_have_more = in.pos < in.size || (out.pos == out.size && hint != 0);
+    return 0;
+}
+
+/* Decompresses some more, which may be nothing. Returns 0 at the end of the input. */
+static int fill(struct importer *importer, struct error *err)
+{
+    if (!importer->may_have_more) {
+        importer->input.size = importer->input_used = 0;
+
+        uint8_t *room = buffer_reserve(&importer->input, INPUT_SIZE);
+        ssize_t count = importer->read(importer->context, room, INPUT_SIZE, err);
+        if (count <= 0)
+            return (int)count;
+        importer->input.size = (size_t)count;
+    }
+    buffer_consume(&importer->output, importer->output_used);
+    importer->output_used = 0;
+    return work_slow(decompress, importer, err) < 0 ? -1 : 1;
+}
+
+/* The bytes are valid until the next call. */
+static const uint8_t *take(struct importer *importer, size_t size, struct error *err)
+{
+    while (!importer->output.data || importer->output.size - importer->output_used < size) {
+        int filled = fill(importer, err);
+
+        if (filled == 0)
+            malformed(err, "it ends too early");
+        if (filled <= 0)
+            return NULL;
+    }
+    importer->output_used += size;
+    return importer->output.data + importer->output_used - size;
+}
+
+static int read_frame(struct importer *importer, size_t limit, struct error *err)
+{
+    const uint8_t *header = take(importer, WIRE_HEADER_SIZE, err);
+    uint32_t size;
+
+    if (!header)
+        return -1;
+    wire_decode_header(header, &importer->frame.tag, &size);
+    if (size > limit)
+        return malformed(err, "a part of it is too large");
+    importer->frame.value = (struct bytes){take(importer, size, err), size};
+    return importer->frame.value.data ? 0 : -1;
+}
+
+static int expect_frame(struct importer *importer, enum export_frame type, size_t limit,
+                        struct error *err)
+{
+    if (read_frame(importer, limit, err) < 0)
+        return -1;
+    return importer->frame.tag == type ? 0 : malformed(err, "a part of it is out of place");
+}
+
+static int read_end(struct importer *importer, struct error *err)
+{
+    int filled = expect_frame(importer, EXPORT_END, 0, err) < 0 ? -1 : 1;
+
+    for (; filled > 0; filled = fill(importer, err))
+        if (importer->output.size > importer->output_used)
+            return malformed(err, "something follows its end");
+    if (filled == 0 && !importer->is_at_frame_end)
+        return malformed(err, "it ends too early");
+    return filled;
+}
+
+/* ---- The checkpoint and its manifest */
+
+static int read_header(struct importer *importer, struct error *err)
+{
+    struct export_header header;
+    const uint8_t *bytes = take(importer, sizeof(header), err);
+
+    if (!bytes)
+        return -1;
+    memcpy(&header, bytes, sizeof(header));
+    if (memcmp(header.magic, EXPORT_MAGIC, sizeof(header.magic)) != 0 || header.version == 0)
+        return malformed(err, "it does not begin as one does");
+    if (header.version > EXPORT_VERSION)
+        return error_set(err, ERROR_INCOMPATIBLE,
+                         "the export has format %" PRIu32
+                         ", and this Hutch reads up to %d; upgrade Hutch",
+                         header.version, EXPORT_VERSION);
+    return 0;
+}
+
+static int read_checkpoint(struct importer *importer, char name[NAME_SIZE], struct error *err)
+{
+    if (expect_frame(importer, EXPORT_CHECKPOINT, EXPORT_MAX_FRAME_SIZE, err) < 0)
+        return -1;
+
+    struct bytes record = importer->frame.value;
+    const char *details = wire_string(record, EXPORT_FIELD_DETAILS);
+    text_copy(name, NAME_SIZE, wire_string(record, EXPORT_FIELD_NAME));
+    importer->details = details ? json_parse_object(bytes_of_string(details), err) : NULL;
+    importer->image_size = wire_u64(record, EXPORT_FIELD_IMAGE_SIZE, 0);
+    if (!importer->details)
+        return malformed(err, "its details are not a JSON object");
+    if (importer->image_size > EXPORT_MAX_IMAGE_SIZE)
+        return malformed(err, "its image is too large");
+    return 0;
+}
+
+static int decode_manifest(void *argument, struct error *err)
+{
+    struct importer *importer = argument;
+    struct manifest *manifest = &importer->manifest;
+
+    if (manifest_decode(importer->frame.value, manifest, err) < 0)
+        return err->code == ERROR_CORRUPT ? malformed(err, err->message) : -1;
+    if (manifest->shape.cpus == 0 || manifest->image_digest[0] == '\0' ||
+        (manifest->state.size == 0 && manifest->memory.count > 0))
+        return malformed(err, "its manifest is incomplete");
+    for (size_t i = 0; i < manifest->layer_count; i++)
+        manifest->layers[i] = id_new();
+    return 0;
+}
+
+/* Finds the image in the store, or else prepares to take it from the stream. */
+static int find_image(struct importer *importer, struct error *err)
+{
+    struct store *store = importer->store;
+
+    if (blob_set_start(&importer->set, store, importer->manifest.image_digest, NULL, err) == 0)
+        return 0;
+    if (err->code != ERROR_NOT_FOUND)
+        return -1;
+    if (importer->image_size == 0)
+        return error_set(err, ERROR_INVALID,
+                         "the checkpoint needs image %s, which is not on this host; export it "
+                         "again with its image",
+                         importer->manifest.image_digest);
+    importer->image_copy = blob_get(store, id_new().text, BLOB_TEMPORARY);
+    return 0;
+}
+
+/* A few compressed bytes can stand for very many, and must not fill the disk for everyone. */
+static int check_space(void *argument, struct error *err)
+{
+    struct importer *importer = argument;
+    uint64_t pages[MANIFEST_MAX_LAYERS];
+    uint64_t needed = importer->image_copy ? importer->image_size : 0;
+    struct statvfs filesystem;
+
+    manifest_layer_pages(&importer->manifest, pages);
+    for (size_t i = 0; i < importer->manifest.layer_count; i++)
+        needed += pages[i] * LAYER_PAGE_SIZE;
+    if (fstatvfs(importer->store->data_fd, &filesystem) < 0)
+        return error_errno(err, "measuring %s", importer->store->folder);
+
+    uint64_t available = filesystem.f_bavail * filesystem.f_frsize;
+    if (needed > available)
+        return error_set(err, ERROR_DISK_FULL,
+                         "the checkpoint needs %" PRIu64 " MiB, and %s has %" PRIu64 " MiB free",
+                         howmany(needed, MIB), importer->store->folder, available / MIB);
+    return 0;
+}
+
+/* ---- Files */
+
+static int take_run(struct incoming *file, struct bytes field, struct error *err)
+{
+    struct page_run run;
+
+    if (field.size % LAYER_PAGE_SIZE != sizeof(run.page))
+        return malformed(err, "a page is cut short");
+    memcpy(&run.page, field.data, sizeof(run.page));
+    run.data = (struct bytes){field.data + sizeof(run.page), field.size - sizeof(run.page)};
+
+    uint64_t count = run.data.size / LAYER_PAGE_SIZE;
+    if (count == 0 || count > file->pages_left || run.page < file->next_page ||
+        run.page + count > howmany(file->size, LAYER_PAGE_SIZE))
+        return malformed(err, "it has pages that its manifest has no place for");
+    file->next_page = run.page + count;
+    file->pages_left -= count;
+    page_digest_add(&file->digest, run);
+    if (!file->blob)
+        return 0;
+    return fd_pwrite_all(file->fd, run.data.data, run.data.size,
+                         (uint64_t)run.page * LAYER_PAGE_SIZE, err);
+}
+
+static int finish_file(struct incoming *file, const char *expected, struct error *err)
+{
+    char digest[DIGEST_TEXT_SIZE];
+
+    page_digest_finish(&file->digest, file->size, digest);
+    if (!expected || strcmp(digest, expected) != 0)
+        return malformed(err, "a layer does not match its digest");
+    if (file->blob && ftruncate(file->fd, (off_t)file->size) < 0)
+        return error_errno(err, "setting the size of %s", file->blob->name);
+    return 0;
+}
+
+static int take_frame(void *argument, struct error *err)
+{
+    struct importer *importer = argument;
+    struct incoming *file = &importer->file;
+    struct bytes rest = importer->frame.value;
+    struct wire_field field;
+
+    if (file->blob && file->fd < 0 &&
+        (file->fd = files_create(importer->store->data_fd, file->blob->name, err)) < 0)
+        return -1;
+    if (importer->frame.tag == EXPORT_FILE_END)
+        return finish_file(file, wire_as_string(rest), err);
+    if (importer->frame.tag != EXPORT_PAGES || rest.size == 0 || !wire_is_valid(rest))
+        return malformed(err, "a part of it is out of place");
+    while (wire_next(&rest, &field))
+        if (take_run(file, field.value, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int read_file(struct importer *importer, const struct blob *blob, uint64_t size,
+                     uint64_t pages, struct error *err)
+{
+    close_file(&importer->file);
+    importer->file = (struct incoming){blob, size, pages, 0, -1, page_digest_start()};
+    do {
+        if (read_frame(importer, EXPORT_MAX_FRAME_SIZE, err) < 0 ||
+            work_slow(take_frame, importer, err) < 0)
+            return -1;
+    } while (importer->frame.tag != EXPORT_FILE_END);
+    return 0;
+}
+
+static int read_layers(struct importer *importer, struct error *err)
+{
+    uint64_t ends[MANIFEST_MAX_LAYERS];
+    uint64_t pages[MANIFEST_MAX_LAYERS];
+
+    manifest_layer_ends(&importer->manifest, ends);
+    manifest_layer_pages(&importer->manifest, pages);
+    blob_set_add_layers(&importer->set, importer->store, &importer->manifest);
+    for (size_t i = 0; i < importer->manifest.layer_count; i++)
+        if (read_file(importer, importer->set.blobs[AT_LAYERS + i], ends[i] * LAYER_PAGE_SIZE,
+                      pages[i], err) < 0)
+            return -1;
+    return 0;
+}
+
+/* Other owners' machines will run this image, so only a hash that cannot be forged will do. */
+static int check_image(void *argument, struct error *err)
+{
+    struct importer *importer = argument;
+    char digest[DIGEST_TEXT_SIZE];
+
+    if (files_sha256(importer->file.fd, digest, err) < 0)
+        return -1;
+    if (strcmp(digest, importer->manifest.image_digest) != 0)
+        return malformed(err, "its image does not match its digest");
+    return 0;
+}
+
+static int read_image(struct importer *importer, struct error *err)
+{
+    uint64_t size = importer->image_size;
+
+    if (size > 0 &&
+        read_file(importer, importer->image_copy, size, howmany(size, LAYER_PAGE_SIZE), err) < 0)
+        return -1;
+    if (!importer->image_copy)
+        return 0;
+    if (work_slow(check_image, importer, err) < 0)
+        return -1;
+    return blob_set_start(&importer->set, importer->store, importer->manifest.image_digest,
+                          importer->image_copy, err);
+}
+
+static int write_manifest(void *argument, struct error *err)
+{
+    struct importer *importer = argument;
+
+    return blob_set_write_manifest(&importer->set, &importer->manifest, err);
+}
+
+struct checkpoint *store_import(struct store *store, uid_t owner, transfer_read read, void *context,
+                                char name[NAME_SIZE], struct error *err)
+{
+    AUTO(importer_free)
+    struct importer importer = {.store = store,
+                                .read = read,
+                                .context = context,
+                                .decompressor = ZSTD_createDCtx(),
+                                .file.fd = -1};
+
+    if (!importer.decompressor)
+        abort();
+    ZSTD_DCtx_setParameter(importer.decompressor, ZSTD_d_windowLogMax, EXPORT_MAX_WINDOW_LOG);
+    if (read_header(&importer, err) < 0 || read_checkpoint(&importer, name, err) < 0 ||
+        expect_frame(&importer, EXPORT_MANIFEST, MANIFEST_MAX_SIZE, err) < 0 ||
+        work_slow(decode_manifest, &importer, err) < 0 || find_image(&importer, err) < 0 ||
+        work_quick(check_space, &importer, err) < 0 || read_layers(&importer, err) < 0 ||
+        read_image(&importer, err) < 0 || read_end(&importer, err) < 0 ||
+        work_quick(write_manifest, &importer, err) < 0)
+        return NULL;
+
+    struct save_origin origin = {.owner = owner, .details = importer.details};
+    AUTO_CHECKPOINT struct checkpoint *checkpoint =
+        stored_publish(store, &origin, 0, &importer.manifest, &importer.set);
+    return store_make_durable(store, checkpoint, err) < 0 ? NULL : TAKE(checkpoint);
+}
