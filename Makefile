@@ -27,6 +27,8 @@ TSAN := -O1 -g -fsanitize=thread
 LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap -lssl -lcrypto \
 	-larchive -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
 AGENT_LIBS := -pthread -larchive -lacl -lext2fs -lcom_err -lxxhash
+# libevent refers to the resolver, which a static program cannot have and this one never calls.
+INIT_LIBS := -levent_core $(patsubst %,-Xlinker --defsym=%=abort,getaddrinfo getprotobynumber getservbyname)
 
 # Debian 12 and Ubuntu 24.04 package llhttp as source; later releases have a library.
 LLHTTP_SOURCES := $(if $(wildcard /usr/include/llhttp.h),,$(wildcard /usr/share/llhttp/*.c))
@@ -69,7 +71,7 @@ $(eval $(call program,bin/hutchd,src/daemon,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-vmm,src/vmm,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-import,src/image,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-agent,guest/agent,-static-pie -s $$(AGENT_LIBS)))
-$(eval $(call program,libexec/hutch/hutch-emulator-init,src/emulator/init,-static-pie -s -levent_core))
+$(eval $(call program,libexec/hutch/hutch-emulator-init,src/emulator/init,-static-pie -s $$(INIT_LIBS)))
 
 -include guest/guest.mk
 
