@@ -25,7 +25,7 @@ TSAN := -O1 -g -fsanitize=thread
 
 # Each program keeps only the libraries that it uses.
 LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap -lssl -lcrypto \
-	-larchive -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
+	-larchive -lz -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
 AGENT_LIBS := -pthread -larchive -lacl -lext2fs -lcom_err -lxxhash
 # libevent refers to the resolver, which a static program cannot have and this one never calls.
 INIT_LIBS := -levent_core $(patsubst %,-Xlinker --defsym=%=abort,getaddrinfo getprotobynumber getservbyname)
@@ -55,7 +55,7 @@ endef
 $(eval $(call flavour,release,$(CC),$(HARDENING) -ffunction-sections -fdata-sections $(CFLAGS)))
 $(eval $(call flavour,asan,$(CC),$(ASAN),$(TEST_SUPPORT)))
 $(eval $(call flavour,tsan,$(CC),$(TSAN),$(TEST_SUPPORT)))
-$(eval $(call flavour,fuzz,clang,$(ASAN) -fsanitize=fuzzer-no-link,$(TEST_SUPPORT)))
+$(eval $(call flavour,fuzz,clang,$(ASAN) -fsanitize=fuzzer-no-link -Wno-unknown-warning-option,$(TEST_SUPPORT)))
 -include $(call sources,$(BUILD),*.d)
 
 # ---- Programs

@@ -37,7 +37,7 @@ static void compose(struct error *err, const char *cause, const char *format, va
     memcpy(err->message, text, strlen(text) + 1);
 }
 
-int error_set(struct error *err, enum error_code code, const char *format, ...)
+int(error_set)(struct error *err, enum error_code code, const char *format, ...)
 {
     va_list arguments;
 
@@ -48,7 +48,7 @@ int error_set(struct error *err, enum error_code code, const char *format, ...)
     return -1;
 }
 
-int error_errno(struct error *err, const char *format, ...)
+int(error_errno)(struct error *err, const char *format, ...)
 {
     int number = errno;
     va_list arguments;
@@ -61,7 +61,7 @@ int error_errno(struct error *err, const char *format, ...)
     return -1;
 }
 
-int error_wrap(struct error *err, const char *format, ...)
+int(error_wrap)(struct error *err, const char *format, ...)
 {
     va_list arguments;
 

@@ -42,6 +42,13 @@ int error_errno(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Puts "context: " before the message. */
 int error_wrap(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* The analyzer sees one file at a time, and would follow paths on which these report success. */
+#ifdef __clang_analyzer__
+#define error_set(...) (error_set(__VA_ARGS__), -1)
+#define error_errno(...) (error_errno(__VA_ARGS__), -1)
+#define error_wrap(...) (error_wrap(__VA_ARGS__), -1)
+#endif
+
 /* The code as the API spells it, such as "not_found", and back. Unknown ones are "internal". */
 const char *error_code_name(enum error_code code);
 enum error_code error_code_from_name(const char *name);
