@@ -7,7 +7,7 @@
 
 struct import {
     const struct image_limits *limits;
-    uint64_t tar_budget;
+    struct source_budget budget;
     struct spool spool;
     struct tree tree;
     struct manifest manifest;
@@ -25,7 +25,7 @@ static int apply_tar(struct import *import, int fd, const struct manifest_layer 
 {
     AUTO(source_close)
     struct source *source = source_open(fd, layer ? &layer->blob : NULL,
-                                        layer ? &layer->diff_id : NULL, &import->tar_budget);
+                                        layer ? &layer->diff_id : NULL, &import->budget);
 
     return layer_apply(source, &import->tree, &import->spool, err);
 }
@@ -59,7 +59,7 @@ json_object *import_image(int input_fd, int image_fd, const struct image_limits 
     struct digest digest;
 
     import->limits = limits;
-    import->tar_budget = limits->bytes;
+    import->budget.limit = limits->bytes;
     tree_init(&import->tree, limits);
     if (spool_start(&import->spool, image_fd, limits->bytes, err) < 0 ||
         build_tree(import, input_fd, err) < 0 ||

@@ -120,6 +120,16 @@ static struct bytes damaged_docker_manifest(struct bytes input, struct buffer *s
     return tar_finish(tar);
 }
 
+static struct bytes damaged_gzip(struct bytes input, struct buffer *scratch)
+{
+    return patched(compressed(tar_of("a=1"), "gzip"), input, scratch);
+}
+
+static struct bytes damaged_zstd(struct bytes input, struct buffer *scratch)
+{
+    return patched(compressed(tar_of("a=1"), "zstd"), input, scratch);
+}
+
 static struct bytes verbatim(struct bytes input, struct buffer *scratch)
 {
     (void)scratch;
@@ -131,8 +141,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct bytes (*const makers[])(struct bytes, struct buffer *) = {
-        damaged_tar,   tangled_layers,          damaged_config,
-        damaged_index, damaged_docker_manifest, verbatim,
+        damaged_tar,  tangled_layers, damaged_config, damaged_index, damaged_docker_manifest,
+        damaged_gzip, damaged_zstd,   verbatim,
     };
     const struct image_limits limits = {
         .bytes = MIB, .metadata_bytes = MIB, .entries = 500, .depth = 16};

@@ -1,4 +1,6 @@
 /* The kinds of archive that are accepted, and how damaged and foreign ones are refused. */
+#include <string.h>
+
 #include "image/archives.h"
 #include "image/imported.h"
 #include "testing.h"
@@ -61,7 +63,7 @@ static void root_tar_may_be_plain_gzip_or_zstd(void **state)
     assert_imports_as(compressed(tar, "zstd"), "a=1");
 }
 
-static void compressed_members_are_read_to_the_last(void **state)
+static void compressed_members_are_read_to_the_last_and_may_be_padded(void **state)
 {
     static const char *const filters[] = {"gzip", "zstd"};
     struct bytes tar = tar_of("a=1 b=2");
@@ -74,9 +76,24 @@ static void compressed_members_are_read_to_the_last(void **state)
 
         buffer_append(&joined, head.data, head.size);
         buffer_append(&joined, tail.data, tail.size);
+        buffer_append(&joined, (uint8_t[100]){0}, 100);
         assert_imports_as(oci_with(config_for(LAYERS(tar), AMD64), LAYERS(buffer_bytes(&joined))),
                           "a=1 b=2");
     }
+}
+
+/* Random data is stored as it is, so only gzip's checksum can tell. */
+static void flipped_bit_in_a_gzip_root_is_refused(void **state)
+{
+    struct archive *tar = tar_start();
+    uint8_t data[100 * KIB];
+
+    (void)state;
+    test_random_fill(data, sizeof(data));
+    memcpy(data + sizeof(data) / 2, "genuine", sizeof("genuine"));
+    tar_add_file(tar, "a", (struct bytes){data, sizeof(data)});
+    assert_refused(altered(compressed(tar_finish(tar), "gzip"), "genuine", "Genuine"),
+                   ERROR_INVALID, "incorrect data check");
 }
 
 static void root_with_a_manifest_of_its_own_is_still_a_root(void **state)
@@ -209,7 +226,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         IMPORT_TEST(root_tar_may_be_plain_gzip_or_zstd),
-        IMPORT_TEST(compressed_members_are_read_to_the_last),
+        IMPORT_TEST(compressed_members_are_read_to_the_last_and_may_be_padded),
+        IMPORT_TEST(flipped_bit_in_a_gzip_root_is_refused),
         IMPORT_TEST(root_with_a_manifest_of_its_own_is_still_a_root),
         IMPORT_TEST(docker_save_output_is_applied_in_the_manifests_order),
         IMPORT_TEST(layers_may_be_empty_or_absent),
