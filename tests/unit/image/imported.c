@@ -184,10 +184,9 @@ const char *imported_listing(void)
 
     assert_int_equal(ext2fs_dir_iterate(fs, EXT2_ROOT_INO, 0, NULL, add_word, &words), 0);
 
-    AUTO_FREE char **list = (char **)words.list.data;
+    AUTO_FREE char **list = (char **)buffer_string(&words.list);
     size_t count = words.list.size / sizeof(char *);
-    if (list)
-        qsort(list, count, sizeof(char *), compare_words);
+    qsort(list, count, sizeof(char *), compare_words);
     answer.size = 0;
     for (size_t i = 0; i < count; i++) {
         buffer_printf(&answer, "%s%s", i ? " " : "", list[i]);
