@@ -34,8 +34,14 @@ $(GUEST_SHARE)/kernel.json: $(GUEST_SHARE)/initrd
 	@printf '{"release": "%s", "digest": "%s"}\n' "$$(cat $(GUEST_STAMPS)/release)" \
 		"$$(cat $(@D)/vmlinux $< | sha256sum | cut -c1-64)" >$@
 
+# This is the longest step and needs no compiler, so it has a rule that a parallel make starts early.
+$(GUEST_STAMPS)/root: guest/image/root.sh
+	@mkdir -p $(@D)
+	@guest/cached.sh root "" $< >$@
+
 # The image depends on the root's recipe and on the importer's format, not on the importer's code.
-$(GUEST_SHARE)/default.json: guest/image/root.sh guest/image/import.sh guest/image/config.json $(GUEST_IMPORT)
+$(GUEST_SHARE)/default.json: $(GUEST_STAMPS)/root $(GUEST_IMPORT) guest/image/import.sh \
+		guest/image/config.json
 	@set -e; root=$$(guest/cached.sh root "" guest/image/root.sh); \
 	format=$$($(GUEST_IMPORT) --format-version); \
 	image=$$(guest/cached.sh image "$${root##*/} $$format" guest/image/import.sh \

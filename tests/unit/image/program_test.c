@@ -76,6 +76,19 @@ static void piped_file_may_be_far_larger_than_memory(void **state)
                      0);
 }
 
+/* A block group is 128 MiB. These need exactly one, and a sliver of a second. */
+static void sizes_around_a_block_group_stay_tight(void **state)
+{
+    (void)state;
+    for (int mib = 127; mib <= 128; mib++)
+        assert_int_equal(
+            run_shell("truncate -s %dM holes && tar --sparse -cf - holes |"
+                      " '%s' 3<&0 4<>edge.img 5>result && e2fsck -fn edge.img >report 2>&1"
+                      " && [ $(stat -c %%s edge.img) -le $(((%d + 2) << 20)) ]",
+                      mib, program, mib),
+            0);
+}
+
 static void failure_is_reported_as_json_with_names_escaped(void **state)
 {
     (void)state;
@@ -100,6 +113,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IMPORT_TEST(full_jail_gives_the_same_image),
         IMPORT_TEST(piped_file_may_be_far_larger_than_memory),
+        IMPORT_TEST(sizes_around_a_block_group_stay_tight),
         IMPORT_TEST(failure_is_reported_as_json_with_names_escaped),
         IMPORT_TEST(unusable_descriptors_get_the_usage),
     };
