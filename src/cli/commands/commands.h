@@ -1,0 +1,66 @@
+/* The commands, by file, and the little that those files share. */
+#pragma once
+
+#include "cli/command.h"
+
+/* run.c */
+extern const struct command command_run, command_exec;
+extern const struct option_spec environment_options[]; /* --env, --workdir and --user */
+extern const struct option_spec timeout_options[];
+
+/* code.c */
+extern const struct command command_code;
+
+/* cp.c */
+extern const struct command command_cp;
+
+struct copy;
+
+/* copy_in() and copy_out() (client/copy.h), with progress and a note on what was skipped. */
+int cp_in(struct copy *copy, struct error *err);
+int cp_out(struct copy *copy, struct error *err);
+
+/* transfer.c: each moves a raw body between an exchange and a descriptor, with progress. */
+int transfer_to_fd(struct exchange *exchange, int fd, struct error *err);
+json_object *transfer_from_fd(struct exchange *upload, int fd, struct error *err);
+
+/* forward.c */
+extern const struct command command_forward;
+
+/* sandboxes.c */
+extern const struct command command_create, command_ls, command_inspect, command_update,
+    command_pause, command_hibernate, command_resume, command_restart, command_rm;
+extern const struct option_spec source_options[];  /* --image, --from and the sizes */
+extern const struct option_spec boot_options[];    /* --disk-only and --isolation */
+extern const struct option_spec name_options[];    /* --name */
+extern const struct option_spec setting_options[]; /* labels, and the policies on time */
+extern const struct option_spec sandbox_env_options[];
+
+/* Adds the options of all those groups but the last to `request`, and creates the sandbox. */
+json_object *create_from_options(struct invocation *call, json_object *request, struct error *err);
+
+/* checkpoints.c */
+extern const struct command command_checkpoint, command_fork, command_rollback, command_tree,
+    command_checkpoints_ls, command_checkpoints_inspect, command_checkpoints_rm,
+    command_checkpoints_export, command_checkpoints_import;
+
+/* processes.c */
+extern const struct command command_ps, command_logs, command_attach, command_wait, command_kill;
+
+/* review.c */
+extern const struct command command_diff, command_events, command_stats;
+
+/* daemon.c */
+extern const struct command command_up, command_down, command_info;
+
+/* Connects, after starting the user's own daemon if that is the one to use and it is not up. */
+int ensure_daemon(struct invocation *call, struct error *err);
+
+/* doctor.c */
+extern const struct command command_doctor;
+
+/* pools.c */
+extern const struct command command_pool_ls, command_pool_set, command_pool_rm;
+
+/* store.c */
+extern const struct command command_df, command_verify;

@@ -1,0 +1,52 @@
+/* Raw bodies, such as tars and exported checkpoints, to and from descriptors. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "cli/commands/commands.h"
+#include "cli/progress.h"
+
+enum {
+    PIECE_SIZE = 256 * KIB
+};
+
+int transfer_to_fd(struct exchange *exchange, int fd, struct error *err)
+{
+    struct bytes piece;
+
+    if (isatty(fd))
+        return error_set(err, ERROR_INVALID, "the output is binary; send it to a file or a pipe");
+    for (uint64_t done = 0;; progress_count(done += piece.size, 0)) {
+        if (exchange_read(exchange, &piece, err) < 0 ||
+            fd_write_all(fd, piece.data, piece.size, err) < 0)
+            return -1;
+        if (piece.size == 0)
+            return 0;
+    }
+}
+
+json_object *transfer_from_fd(struct exchange *upload, int fd, struct error *err)
+{
+    AUTO_FREE uint8_t *data = alloc_array(1, PIECE_SIZE);
+    uint64_t total = 0;
+    uint64_t done = 0;
+    ssize_t count;
+
+    if (isatty(fd)) {
+        error_set(err, ERROR_INVALID, "the input is binary; take it from a file or a pipe");
+        return NULL;
+    }
+    if (fd_size(fd, &total, err) < 0)
+        return NULL;
+    while ((count = TEMP_FAILURE_RETRY(read(fd, data, PIECE_SIZE))) > 0) {
+        if (exchange_write(upload, (struct bytes){data, (size_t)count}, err) < 0)
+            return NULL;
+        progress_count(done += (uint64_t)count, total);
+    }
+    if (count < 0) {
+        error_errno(err, "reading the input");
+        return NULL;
+    }
+    return exchange_finish(upload, err);
+}

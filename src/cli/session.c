@@ -1,0 +1,309 @@
+#include "cli/session.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/fiber.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "cli/terminal.h"
+
+enum {
+    INPUT_PIECE_SIZE = 64 * KIB,
+    INTERRUPTS_TO_GIVE_UP = 3,
+    INTERRUPT_WINDOW_MS = 3 * MS_PER_S,
+    KEY_CONTROL_P = 0x10,
+    KEY_CONTROL_Q = 0x11,
+};
+
+static struct {
+    struct session session;
+    struct exchange *stream; /* NULL once the relay is over */
+    sigset_t mask_before;
+    int signal_fd;
+    int interrupts; /* in quick succession */
+    int64_t last_interrupt_ms;
+    struct fiber_lock resizing;
+    bool holds_control_p;
+    bool is_writing;
+    bool left;
+    int left_with; /* the status */
+} relay;
+
+/* Closing an exec's stream makes the daemon kill the command. */
+static void leave(int status)
+{
+    if (!relay.stream)
+        return;
+
+    /* Our own reader is stuck, and with it the fiber that would wind up. */
+    if (relay.is_writing)
+        exit(status);
+    relay.left = true;
+    relay.left_with = status;
+    exchange_interrupt(relay.stream);
+}
+
+/* The process may have just exited, so a failure means nothing. The stream reports real ones. */
+static void post(const char *action, json_object *body)
+{
+    struct error ignored;
+
+    if (relay.stream)
+        json_object_put(client_call(
+            relay.session.client, &ignored, body, "POST /v1/sandboxes/%s/processes/%lld/%s",
+            relay.session.sandbox, (long long)relay.session.process, action));
+    json_object_put(body);
+}
+
+static void send_signal(void *body)
+{
+    post("signal", body);
+}
+
+static void send_size(void *unused)
+{
+    FIBER_LOCKED(&relay.resizing);
+
+    (void)unused;
+    post("resize", terminal_size());
+}
+
+static bool is_losing_patience(void)
+{
+    int64_t now = clock_now_ms();
+
+    if (now - relay.last_interrupt_ms > INTERRUPT_WINDOW_MS)
+        relay.interrupts = 0;
+    relay.last_interrupt_ms = now;
+    return ++relay.interrupts >= INTERRUPTS_TO_GIVE_UP;
+}
+
+static bool is_raw(void)
+{
+    return relay.session.has_terminal && relay.session.sends_input;
+}
+
+/* Requests get fibers of their own, so that a guest that hangs cannot make us deaf. */
+static void handle_signal(int number)
+{
+    bool from_terminal = number == SIGINT || number == SIGQUIT || number == SIGHUP;
+
+    if (number == SIGWINCH || number == SIGCONT) {
+        if (number == SIGCONT && is_raw())
+            terminal_make_raw();
+        if (relay.session.has_terminal)
+            fiber_spawn(send_size, NULL);
+    } else if (((from_terminal || number == SIGTERM) && (is_raw() || relay.session.is_attached)) ||
+               (number == SIGINT && is_losing_patience())) {
+        leave(STATUS_SIGNALLED + number);
+    } else {
+        json_object *body = json_object_new_object();
+
+        json_put_int(body, "signal", number);
+        json_put_bool(body, "tree", from_terminal);
+        fiber_spawn(send_signal, body);
+    }
+}
+
+static void forward_signals(void *unused)
+{
+    struct signalfd_siginfo received;
+
+    (void)unused;
+    while (wait_for_fd(relay.signal_fd, POLLIN, NO_DEADLINE) && relay.stream)
+        if (read(relay.signal_fd, &received, sizeof(received)) == sizeof(received))
+            handle_signal((int)received.ssi_signo);
+}
+
+/* A signal that our parent had us ignore, as nohup does, stays ignored. */
+static int catch_signals(struct error *err)
+{
+    static const int numbers[] = {SIGHUP,  SIGINT,  SIGQUIT,  SIGTERM,
+                                  SIGUSR1, SIGUSR2, SIGWINCH, SIGCONT};
+    sigset_t caught;
+
+    sigemptyset(&caught);
+    for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
+        struct sigaction present;
+
+        if (sigaction(numbers[i], NULL, &present) == 0 && present.sa_handler != SIG_IGN)
+            sigaddset(&caught, numbers[i]);
+    }
+    relay.signal_fd = signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (relay.signal_fd < 0)
+        return error_errno(err, "catching signals");
+    pthread_sigmask(SIG_BLOCK, &caught, NULL);
+    fiber_spawn(forward_signals, NULL);
+    return 0;
+}
+
+/* A Ctrl-P is held back until the next key shows what it means. False after Ctrl-P Ctrl-Q. */
+static bool filter_keys(struct bytes typed, struct buffer *keys)
+{
+    for (size_t i = 0; i < typed.size; i++) {
+        if (relay.holds_control_p && typed.data[i] == KEY_CONTROL_Q)
+            return false;
+        if (relay.holds_control_p)
+            buffer_append(keys, &(uint8_t){KEY_CONTROL_P}, 1);
+        relay.holds_control_p = typed.data[i] == KEY_CONTROL_P;
+        if (!relay.holds_control_p)
+            buffer_append(keys, &typed.data[i], 1);
+    }
+    return true;
+}
+
+/* Standard input is shared with other processes, so it is left blocking. An error is its end. */
+static size_t read_input(uint8_t *data)
+{
+    for (;;) {
+        /* The loop cannot watch a regular file, which is always ready. */
+        if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0)
+            fiber_yield();
+        else
+            wait_for_fd(STDIN_FILENO, POLLIN, NO_DEADLINE);
+
+        ssize_t count = relay.stream ? read(STDIN_FILENO, data, INPUT_PIECE_SIZE) : 0;
+        if (count >= 0 || (errno != EAGAIN && errno != EINTR))
+            return (size_t)MAX(count, 0);
+    }
+}
+
+static int send_input(struct exchange **upload, struct bytes data, struct error *err)
+{
+    const struct session *session = &relay.session;
+
+    if (!*upload)
+        *upload = client_upload(
+            session->client, err, "POST /v1/sandboxes/%s/processes/%lld/input?close=%s",
+            session->sandbox, (long long)session->process, session->is_attached ? "false" : "true");
+    return *upload ? exchange_write(*upload, data, err) : -1;
+}
+
+/* A process need not read all its input, so a failure to send it is not reported. */
+static void forward_input(void *unused)
+{
+    AUTO_FREE uint8_t *data = alloc_array(1, INPUT_PIECE_SIZE);
+    AUTO_EXCHANGE struct exchange *upload = NULL;
+    struct error ignored;
+    size_t size;
+
+    (void)unused;
+    do {
+        AUTO_BUFFER struct buffer keys = {0};
+        struct bytes piece = {data, size = read_input(data)};
+
+        if (relay.session.is_attached && relay.session.has_terminal) {
+            if (!filter_keys(piece, &keys))
+                leave(0);
+            piece = buffer_bytes(&keys);
+        }
+        if (!relay.stream || send_input(&upload, piece, &ignored) < 0)
+            return;
+    } while (size > 0);
+    json_object_put(exchange_finish(upload, &ignored));
+}
+
+static int join(int64_t process, struct error *err)
+{
+    progress_end();
+    relay.session.process = process;
+    if (catch_signals(err) < 0)
+        return -1;
+    if (is_raw())
+        terminal_make_raw();
+    if (relay.session.has_terminal)
+        fiber_spawn(send_size, NULL);
+    if (relay.session.sends_input)
+        fiber_spawn(forward_input, NULL);
+    return 0;
+}
+
+int session_print_output(json_object *event, struct error *err)
+{
+    AUTO_BUFFER struct buffer data = {0};
+
+    if (event_is(event, "gap"))
+        output_note("%s bytes of %s are no longer in the process's log",
+                    output_member(event, "bytes"), output_member(event, "stream"));
+    if (!event_is(event, "stdout") && !event_is(event, "stderr"))
+        return 0;
+    if (!text_decode_base64(&data, output_member_bytes(event, "data")))
+        return error_set(err, ERROR_INTERNAL, "the daemon sent output that is not base64");
+    return output_raw(event_is(event, "stdout") ? STDOUT_FILENO : STDERR_FILENO,
+                      buffer_bytes(&data), err);
+}
+
+/* Returns the outcome of the process. */
+static json_object *relay_events(struct error *err)
+{
+    if (relay.session.is_attached && join(relay.session.process, err) < 0)
+        return NULL;
+    for (;;) {
+        AUTO_JSON json_object *event = exchange_read_event(relay.stream, err);
+        json_object *process = json_get(event, "process", json_type_object);
+
+        if (!event || event_is(event, "exit"))
+            return TAKE(event);
+        if (event_is(event, "end"))
+            return json_object_get(process);
+        if (event_is(event, "started") && join(json_get_int(process, "id"), err) < 0)
+            return NULL;
+
+        relay.is_writing = true;
+        int result = session_print_output(event, err);
+        relay.is_writing = false;
+        if (result < 0) {
+            if (err->code == ERROR_CLOSED)
+                leave(STATUS_SIGNALLED + SIGPIPE);
+            return NULL;
+        }
+    }
+}
+
+int session_relay(const struct session *session, struct exchange *stream, int *status,
+                  struct error *err)
+{
+    relay.session = *session;
+    relay.stream = stream;
+    pthread_sigmask(SIG_BLOCK, NULL, &relay.mask_before);
+
+    AUTO_JSON json_object *outcome = relay_events(err);
+    relay.stream = NULL;
+    terminal_restore();
+    if (session->has_terminal && (!outcome || json_get_int(outcome, "signal") == SIGKILL))
+        terminal_reset_screen();
+    pthread_sigmask(SIG_SETMASK, &relay.mask_before, NULL);
+
+    if (!outcome && !relay.left)
+        return -1;
+    *status = outcome ? session_explain_exit(outcome) : relay.left_with;
+    return 0;
+}
+
+int session_explain_exit(json_object *outcome)
+{
+    json_object *denied = json_get(outcome, "denied", json_type_array);
+    int64_t code = json_get_int(outcome, "exit_code");
+
+    for (size_t i = 0; i < json_length(denied); i++)
+        output_note("the network policy denied %s",
+                    json_object_get_string(json_object_array_get_idx(denied, i)));
+    if (json_get_bool(outcome, "oom_killed"))
+        output_note("the sandbox ran out of memory, and a process was killed; see --memory");
+    if (json_get_bool(outcome, "disk_full"))
+        output_note("the sandbox's disk is full; see --disk");
+    if (json_get_bool(outcome, "timed_out"))
+        output_note("the command timed out");
+    if (json_get_bool(outcome, "rolled_back"))
+        output_note("the sandbox was rolled back to before the command");
+    return json_get_bool(outcome, "timed_out") ? STATUS_TIMED_OUT
+                                               : (int)MIN(MAX(code, 0), UINT8_MAX);
+}
