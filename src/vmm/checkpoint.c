@@ -5,7 +5,7 @@
 #include "vmm/layout.h"
 #include "vmm/snapshot/record.h"
 
-static int describe_state(struct machine *machine, struct manifest *manifest, struct error *err)
+static int describe_state(struct microvm *machine, struct manifest *manifest, struct error *err)
 {
     AUTO_FREE struct vm_state *state = NEW(struct vm_state);
     AUTO_BUFFER struct buffer devices = {0};
@@ -29,7 +29,7 @@ static int write_manifest(const struct manifest *manifest, int fd, struct error 
 }
 
 /* All that can fail for want of room comes before the machine changes over to the new layers. */
-int machine_save(struct machine *machine, const struct save_target *target, struct error *err)
+int microvm_save(struct microvm *machine, const struct save_target *target, struct error *err)
 {
     AUTO(memory_plan_free) struct memory_plan plan = {0};
     AUTO(manifest_free)
@@ -50,7 +50,7 @@ int machine_save(struct machine *machine, const struct save_target *target, stru
 
     if (ram_adopt_layer(&machine->ram, &target->memory_id, fd_take(target->memory_reader), &plan,
                         err) < 0) {
-        machine_stop(machine, "%s", err->message);
+        microvm_stop(machine, "%s", err->message);
         return -1;
     }
     devices_seal_disk(machine->devices,
@@ -59,7 +59,7 @@ int machine_save(struct machine *machine, const struct save_target *target, stru
     return 0;
 }
 
-int machine_restore(struct machine *machine, const struct machine_source *source, struct error *err)
+int microvm_restore(struct microvm *machine, const struct microvm_source *source, struct error *err)
 {
     const struct manifest *manifest = source->manifest;
     AUTO_FREE struct vm_state *state = NEW(struct vm_state);
@@ -67,7 +67,7 @@ int machine_restore(struct machine *machine, const struct machine_source *source
 
     if (state_record_decode(buffer_bytes(&manifest->state), manifest->shape.cpus, state, &devices,
                             err) < 0 ||
-        machine_assemble(machine, source, err) < 0 ||
+        microvm_assemble(machine, source, err) < 0 ||
         ram_load(&machine->ram, manifest, source->layer_fds, err) < 0 ||
         vm_state_load(state, &machine->vm, &machine->vcpus, err) < 0 ||
         devices_restore(machine->devices, devices, err) < 0)
@@ -75,6 +75,6 @@ int machine_restore(struct machine *machine, const struct machine_source *source
 
     random_fill(machine->ram.base + LAYOUT_GENERATION_ID, GENERATION_ID_SIZE);
     vm_interrupt(&machine->vm, GENERATION_IRQ);
-    machine_resume(machine);
+    microvm_resume(machine);
     return 0;
 }

@@ -1,7 +1,7 @@
 /* Saving a machine as a manifest and layers, and starting one from them. */
 #pragma once
 
-#include "vmm/machine.h"
+#include "vmm/microvm.h"
 
 /* The descriptors that the machine keeps are taken. */
 struct save_target {
@@ -15,8 +15,8 @@ struct save_target {
 };
 
 /* The machine must be paused. After a failure it is as it was, unless it has stopped. */
-int machine_save(struct machine *machine, const struct save_target *target, struct error *err);
+int microvm_save(struct microvm *machine, const struct save_target *target, struct error *err);
 
 /* The manifest is hostile. After a failure the machine is of no use. */
-int machine_restore(struct machine *machine, const struct machine_source *source,
+int microvm_restore(struct microvm *machine, const struct microvm_source *source,
                     struct error *err);

@@ -19,7 +19,7 @@ enum {
 };
 
 struct control {
-    struct machine *machine;
+    struct microvm *machine;
     int connection;
     struct packet request;
     struct buffer answer;
@@ -49,11 +49,11 @@ static int expect_descriptors(const struct packet *request, size_t count, struct
 
 /* Reads what a boot and a restore have in common. An empty file is an empty manifest. */
 static int read_source(struct packet *request, size_t first_layer, struct manifest *manifest,
-                       struct machine_source *source, struct error *err)
+                       struct microvm_source *source, struct error *err)
 {
     uint64_t size;
 
-    *source = (struct machine_source){
+    *source = (struct microvm_source){
         .manifest = manifest,
         .layer_fds = &request->fds[first_layer],
         .image_fd = &request->fds[VMM_START_IMAGE],
@@ -74,7 +74,7 @@ static int serve_boot(struct control *control, struct error *err)
 {
     struct packet *request = &control->request;
     AUTO(manifest_free) struct manifest manifest = {0};
-    struct machine_source source;
+    struct microvm_source source;
     const char *command_line = wire_string(request->value, VMM_FIELD_COMMAND_LINE);
     const struct shape shape = {
         .cpus = read_u32(request, VMM_FIELD_CPUS),
@@ -94,13 +94,13 @@ static int serve_boot(struct control *control, struct error *err)
 
     const struct boot_source boot = {request->fds[BOOT_FD_KERNEL], request->fds[BOOT_FD_INITRD],
                                      command_line ? command_line : ""};
-    return machine_boot(control->machine, &source, &boot, err);
+    return microvm_boot(control->machine, &source, &boot, err);
 }
 
 static int serve_restore(struct control *control, struct error *err)
 {
     AUTO(manifest_free) struct manifest manifest = {0};
-    struct machine_source source;
+    struct microvm_source source;
     uint64_t image_size;
 
     if (read_source(&control->request, VMM_START_DESCRIPTORS, &manifest, &source, err) < 0 ||
@@ -108,12 +108,12 @@ static int serve_restore(struct control *control, struct error *err)
         return -1;
     if (image_size != manifest.image_size)
         return error_set(err, ERROR_CORRUPT, "the image is not the one that the checkpoint had");
-    return machine_restore(control->machine, &source, err);
+    return microvm_restore(control->machine, &source, err);
 }
 
 static int serve_save(struct control *control, struct error *err)
 {
-    struct machine *machine = control->machine;
+    struct microvm *machine = control->machine;
     struct packet *request = &control->request;
     struct save_target target = {
         .manifest_fd = request->fds[VMM_SAVE_MANIFEST],
@@ -130,18 +130,18 @@ static int serve_save(struct control *control, struct error *err)
 
     bool was_running = !machine->paused;
     int64_t start = clock_now_ns();
-    machine_pause(machine);
-    int result = machine_save(machine, &target, err);
+    microvm_pause(machine);
+    int result = microvm_save(machine, &target, err);
     wire_put_u64(&control->answer, VMM_FIELD_PAUSE_NS, (uint64_t)(clock_now_ns() - start));
     if (was_running && !atomic_load(&machine->stopping) &&
         (result < 0 || !read_u32(request, VMM_FIELD_PAUSED)))
-        machine_resume(machine);
+        microvm_resume(machine);
     return result;
 }
 
 static int serve_status(struct control *control, struct error *err)
 {
-    struct machine *machine = control->machine;
+    struct microvm *machine = control->machine;
     uint64_t memory_used;
 
     wire_put_u64(&control->answer, VMM_FIELD_VERSION, VMM_PROTOCOL_VERSION);
@@ -178,10 +178,10 @@ static int dispatch(struct control *control, struct error *err)
     case VMM_SAVE:
         return serve_save(control, err);
     case VMM_PAUSE:
-        machine_pause(control->machine);
+        microvm_pause(control->machine);
         return 0;
     case VMM_RESUME:
-        machine_resume(control->machine);
+        microvm_resume(control->machine);
         return 0;
     default:
         return error_set(err, ERROR_INVALID, "the VMM knows no request %u", type);
@@ -264,7 +264,7 @@ static int report_stop(struct control *control, struct error *err)
     return -1;
 }
 
-int control_serve(struct machine *machine, int listener, struct error *err)
+int control_serve(struct microvm *machine, int listener, struct error *err)
 {
     static struct control control;
 

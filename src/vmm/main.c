@@ -22,10 +22,10 @@ static void grow_descriptor_table(void)
 /* Capabilities are each thread's own, so the jail comes before the first thread. */
 static int run(struct error *err)
 {
-    static struct machine machine;
+    static struct microvm machine;
 
     grow_descriptor_table();
-    if (machine_create(&machine, VMM_FD_KVM, VMM_FD_CONSOLE, err) < 0)
+    if (microvm_create(&machine, VMM_FD_KVM, VMM_FD_CONSOLE, err) < 0)
         return -1;
     close(VMM_FD_KVM);
     if (vmm_confine(err) < 0 || devices_start(machine.devices, err) < 0)

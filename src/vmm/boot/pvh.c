@@ -16,6 +16,7 @@ static const char COMMAND_LINE[] =
     "panic=-1 reboot=acpi,panic_warm "
     /* There is no such hardware to look for, or to bounce buffers for. */
     "pci=off swiotlb=noforce no_timer_check "
+    "initcall_blacklist=pci_arch_init,mcheck_init_device "
     /* A guest may be paused for days. An idle one should not wake up to check on itself. */
     "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 tsc=reliable "
     /* Each page that is written costs host memory and goes into the next checkpoint. */

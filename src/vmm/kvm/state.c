@@ -81,7 +81,7 @@ static int load_vcpu(const struct vcpu_state *state, int fd, uint64_t tsc, struc
         KVM_CALL(fd, KVM_SET_REGS, &state->regs, err) < 0 ||
         KVM_CALL(fd, KVM_SET_SREGS, &state->sregs, err) < 0 ||
         KVM_CALL(fd, KVM_SET_XSAVE, state->xsave, err) < 0 ||
-        KVM_CALL(fd, KVM_SET_XCRS, &state->xcrs, err) < 0 ||
+        (state->xcrs.nr_xcrs > 0 && KVM_CALL(fd, KVM_SET_XCRS, &state->xcrs, err) < 0) ||
         KVM_CALL(fd, KVM_SET_DEBUGREGS, &state->debugregs, err) < 0 ||
         KVM_CALL(fd, KVM_SET_LAPIC, &state->lapic, err) < 0 ||
         msrs_write(fd, &state->msrs, tsc, err) < 0)

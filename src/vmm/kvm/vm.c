@@ -29,7 +29,6 @@ static int check_capabilities(int kvm_fd, struct error *err)
         {KVM_CAP_IOEVENTFD, "ioeventfd"},
         {KVM_CAP_READONLY_MEM, "read-only memory"},
         {KVM_CAP_IMMEDIATE_EXIT, "immediate exits"},
-        {KVM_CAP_XCRS, "XSAVE"},
     };
 
     if (ioctl(kvm_fd, KVM_GET_API_VERSION, 0) != KVM_API_VERSION)

@@ -1,4 +1,4 @@
-#include "vmm/machine.h"
+#include "vmm/microvm.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -16,7 +16,7 @@ enum {
     OPEN_BUS = 0xff, /* what a read gives where there is no device */
 };
 
-void machine_stop(struct machine *machine, const char *format, ...)
+void microvm_stop(struct microvm *machine, const char *format, ...)
 {
     va_list arguments;
 
@@ -28,20 +28,20 @@ void machine_stop(struct machine *machine, const char *format, ...)
     eventfd_write(machine->stopped_fd, 1);
 }
 
-static void write_port(struct machine *machine, uint16_t port, uint8_t value)
+static void write_port(struct microvm *machine, uint16_t port, uint8_t value)
 {
     if (port == PORT_SLEEP && value == SLEEP_COMMAND_OFF)
-        machine_stop(machine, "the guest powered off");
+        microvm_stop(machine, "the guest powered off");
     else if (port == PORT_RESET && pvh_has_panicked(&machine->memory))
-        machine_stop(machine, "the guest's kernel panicked");
+        microvm_stop(machine, "the guest's kernel panicked");
     else if (port == PORT_RESET)
-        machine_stop(machine, "the guest asked for a reboot");
+        microvm_stop(machine, "the guest asked for a reboot");
     else
         devices_port_write(machine->devices, port, value);
 }
 
 /* Every port is one byte wide. KVM keeps the data of a string instruction within one page. */
-static void serve_ports(struct machine *machine, struct kvm_run *run)
+static void serve_ports(struct microvm *machine, struct kvm_run *run)
 {
     uint8_t *data = (uint8_t *)run + run->io.data_offset;
 
@@ -56,7 +56,7 @@ static void serve_ports(struct machine *machine, struct kvm_run *run)
 }
 
 /* A write to a DAX image ends up here too, and is dropped. */
-static void serve_mmio(struct machine *machine, struct kvm_run *run)
+static void serve_mmio(struct microvm *machine, struct kvm_run *run)
 {
     if (run->mmio.is_write)
         devices_mmio_write(machine->devices, run->mmio.phys_addr, run->mmio.data, run->mmio.len);
@@ -67,7 +67,7 @@ static void serve_mmio(struct machine *machine, struct kvm_run *run)
 
 static bool serve_exit(void *context, struct kvm_run *run)
 {
-    struct machine *machine = context;
+    struct microvm *machine = context;
 
     switch (run->exit_reason) {
     case KVM_EXIT_IO:
@@ -77,39 +77,39 @@ static bool serve_exit(void *context, struct kvm_run *run)
         serve_mmio(machine, run);
         break;
     case KVM_EXIT_SHUTDOWN:
-        machine_stop(machine, "the guest crashed with a triple fault");
+        microvm_stop(machine, "the guest crashed with a triple fault");
         break;
     case KVM_EXIT_FAIL_ENTRY:
-        machine_stop(machine, "the CPU refused to enter the guest (reason %#llx)",
+        microvm_stop(machine, "the CPU refused to enter the guest (reason %#llx)",
                      run->fail_entry.hardware_entry_failure_reason);
         break;
     case KVM_EXIT_INTERNAL_ERROR:
-        machine_stop(machine, "the guest did something that KVM cannot carry out (error %u)",
+        microvm_stop(machine, "the guest did something that KVM cannot carry out (error %u)",
                      run->internal.suberror);
         break;
     default:
-        machine_stop(machine, "the guest left KVM for an unknown reason (%u)", run->exit_reason);
+        microvm_stop(machine, "the guest left KVM for an unknown reason (%u)", run->exit_reason);
     }
     return !atomic_load(&machine->stopping);
 }
 
 static void vcpu_failed(void *context, int error)
 {
-    machine_stop(context, "KVM could not run the guest: %s%s", strerror(error),
+    microvm_stop(context, "KVM could not run the guest: %s%s", strerror(error),
                  error == EFAULT ? "; a layer or the image may be unreadable" : "");
 }
 
 static void raise_interrupt(void *context, uint32_t irq)
 {
-    vm_interrupt(&((struct machine *)context)->vm, irq);
+    vm_interrupt(&((struct microvm *)context)->vm, irq);
 }
 
 static void release_memory(void *context, void *host, size_t size)
 {
-    ram_release(&((struct machine *)context)->ram, host, size);
+    ram_release(&((struct microvm *)context)->ram, host, size);
 }
 
-int machine_create(struct machine *machine, int kvm_fd, int console_fd, struct error *err)
+int microvm_create(struct microvm *machine, int kvm_fd, int console_fd, struct error *err)
 {
     const struct device_hooks hooks = {machine, raise_interrupt, release_memory};
 
@@ -131,13 +131,13 @@ int machine_create(struct machine *machine, int kvm_fd, int console_fd, struct e
     return vm_add_memory(&machine->vm, &registers, err);
 }
 
-static int add_region(struct machine *machine, struct guest_region region, struct error *err)
+static int add_region(struct microvm *machine, struct guest_region region, struct error *err)
 {
     machine->memory.regions[machine->memory.count++] = region;
     return vm_add_memory(&machine->vm, &region, err);
 }
 
-static int add_ram(struct machine *machine, struct error *err)
+static int add_ram(struct microvm *machine, struct error *err)
 {
     uint64_t size = machine->shape.memory_mib * MIB;
     uint64_t low = MIN(size, LAYOUT_HOLE_START);
@@ -153,7 +153,7 @@ static int add_ram(struct machine *machine, struct error *err)
 }
 
 /* Past the end of the file, up to the size that pmem needs, the guest reads zeros. */
-static int add_dax_image(struct machine *machine, struct devices_config *config, struct error *err)
+static int add_dax_image(struct microvm *machine, struct devices_config *config, struct error *err)
 {
     const struct guest_region *last = &machine->memory.regions[machine->memory.count - 1];
     struct guest_region region = {
@@ -173,7 +173,7 @@ static int add_dax_image(struct machine *machine, struct devices_config *config,
 }
 
 /* Only the devices that every command uses are worth the kernel's time to set these up. */
-static int add_doorbells(struct machine *machine, struct error *err)
+static int add_doorbells(struct microvm *machine, struct error *err)
 {
     static const enum device_slot busy[] = {DEVICE_VSOCK, DEVICE_DISK};
 
@@ -187,7 +187,7 @@ static int add_doorbells(struct machine *machine, struct error *err)
     return 0;
 }
 
-int machine_assemble(struct machine *machine, const struct machine_source *source,
+int microvm_assemble(struct microvm *machine, const struct microvm_source *source,
                      struct error *err)
 {
     const struct manifest *manifest = source->manifest;
@@ -217,26 +217,26 @@ int machine_assemble(struct machine *machine, const struct machine_source *sourc
     return 0;
 }
 
-int machine_boot(struct machine *machine, const struct machine_source *source,
+int microvm_boot(struct microvm *machine, const struct microvm_source *source,
                  const struct boot_source *boot, struct error *err)
 {
-    if (machine_assemble(machine, source, err) < 0 ||
+    if (microvm_assemble(machine, source, err) < 0 ||
         vcpus_identify(&machine->vcpus, &machine->vm, err) < 0 ||
         pvh_boot(boot, &machine->memory, &machine->vcpus, err) < 0)
         return error_wrap(err, "booting the guest");
     random_fill(machine->ram.base + LAYOUT_GENERATION_ID, GENERATION_ID_SIZE);
-    machine_resume(machine);
+    microvm_resume(machine);
     return 0;
 }
 
-void machine_pause(struct machine *machine)
+void microvm_pause(struct microvm *machine)
 {
     vcpus_pause(&machine->vcpus);
     devices_pause(machine->devices);
     machine->paused = true;
 }
 
-void machine_resume(struct machine *machine)
+void microvm_resume(struct microvm *machine)
 {
     if (!machine->paused)
         return;

@@ -10,7 +10,7 @@
 #include "vmm/devices/devices.h"
 #include "vmm/snapshot/ram.h"
 
-struct machine {
+struct microvm {
     struct vm vm;
     struct vcpus vcpus;
     struct ram ram;
@@ -31,7 +31,7 @@ struct machine {
 };
 
 /* What a boot and a restore both start from. The descriptors that are used are taken. */
-struct machine_source {
+struct microvm_source {
     const struct manifest *manifest;
     int *layer_fds;
     int *image_fd;
@@ -41,18 +41,18 @@ struct machine_source {
 };
 
 /* Does all that can be done before the guest is known, and all that a jail forbids. */
-int machine_create(struct machine *machine, int kvm_fd, int console_fd, struct error *err);
+int microvm_create(struct microvm *machine, int kvm_fd, int console_fd, struct error *err);
 
 /* Gives the machine the manifest's shape, image and disk, and zeroed memory. It stays paused. */
-int machine_assemble(struct machine *machine, const struct machine_source *source,
+int microvm_assemble(struct microvm *machine, const struct microvm_source *source,
                      struct error *err);
 
-int machine_boot(struct machine *machine, const struct machine_source *source,
+int microvm_boot(struct microvm *machine, const struct microvm_source *source,
                  const struct boot_source *boot, struct error *err);
 
 /* Both may be repeated. */
-void machine_pause(struct machine *machine);
-void machine_resume(struct machine *machine);
+void microvm_pause(struct microvm *machine);
+void microvm_resume(struct microvm *machine);
 
 /* From any thread: the guest has stopped for good. The first reason is kept. */
-void machine_stop(struct machine *machine, const char *format, ...) PRINTF_LIKE(2, 3);
+void microvm_stop(struct microvm *machine, const char *format, ...) PRINTF_LIKE(2, 3);
