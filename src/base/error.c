@@ -26,15 +26,17 @@ static const char *const names[ERROR_CODE_COUNT] = {
 };
 
 /* Writes "<format>: <cause>". The arguments may point into the old message. */
-PRINTF_LIKE(3, 0)
-static void compose(struct error *err, const char *cause, const char *format, va_list arguments)
+PRINTF_LIKE(4, 0)
+static void compose(struct error *err, enum error_code code, const char *cause, const char *format, va_list arguments)
 {
-    char text[sizeof(err->message)];
-    int length = vsnprintf(text, sizeof(text), format, arguments);
+    struct error composed = {.code = code};
+    char *text = composed.message;
+    const size_t size = sizeof(composed.message);
+    int length = vsnprintf(text, size, format, arguments);
 
-    if (cause && length >= 0 && (size_t)length < sizeof(text))
-        snprintf(text + length, sizeof(text) - (size_t)length, ": %s", cause);
-    memcpy(err->message, text, strlen(text) + 1);
+    if (cause && length >= 0 && (size_t)length < size)
+        snprintf(text + length, size - (size_t)length, ": %s", cause);
+    *err = composed;
 }
 
 int(error_set)(struct error *err, enum error_code code, const char *format, ...)
@@ -42,21 +44,20 @@ int(error_set)(struct error *err, enum error_code code, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    compose(err, NULL, format, arguments);
+    compose(err, code, NULL, format, arguments);
     va_end(arguments);
-    err->code = code;
     return -1;
 }
 
 int(error_errno)(struct error *err, const char *format, ...)
 {
     int number = errno;
+    enum error_code code = number == ENOSPC || number == EDQUOT ? ERROR_DISK_FULL : ERROR_INTERNAL;
     va_list arguments;
 
     va_start(arguments, format);
-    compose(err, strerror(number), format, arguments);
+    compose(err, code, strerror(number), format, arguments);
     va_end(arguments);
-    err->code = number == ENOSPC || number == EDQUOT ? ERROR_DISK_FULL : ERROR_INTERNAL;
     errno = number;
     return -1;
 }
@@ -66,7 +67,7 @@ int(error_wrap)(struct error *err, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    compose(err, err->message, format, arguments);
+    compose(err, err->code, err->message, format, arguments);
     va_end(arguments);
     return -1;
 }

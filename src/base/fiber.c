@@ -32,7 +32,8 @@ enum {
 struct fiber {
     ucontext_t context;
     uint8_t *stack;
-    void (*function)(void *); /* NULL once it has returned */
+    void (*function)(void *);
+    bool finished;
     void *argument;
     struct fiber_group *group;
     struct event *wake;          /* a timer, which is also activated by hand */
@@ -73,7 +74,7 @@ static void fiber_main(void)
     STACK_ARRIVED(NULL, &loop.stack_bottom, &loop.stack_size);
     for (;;) {
         self->function(self->argument);
-        self->function = NULL;
+        self->finished = true;
         if (self->group && --self->group->running == 0)
             fiber_signal_raise(&self->group->finished);
         suspend();
@@ -105,7 +106,7 @@ static void resume(evutil_socket_t fd, short what, void *argument)
     wait_override = NULL;
     loop.current = NULL;
 
-    if (fiber->function)
+    if (!fiber->finished)
         return;
     if (loop.spare_count == SPARE_FIBERS) {
         destroy(fiber);
@@ -150,6 +151,7 @@ void fiber_group_spawn(struct fiber_group *group, void (*function)(void *), void
     struct fiber *fiber = take_fiber();
 
     fiber->function = function;
+    fiber->finished = false;
     fiber->argument = argument;
     fiber->group = group;
     if (group)

@@ -196,7 +196,7 @@ int guest_receive(struct guest *guest, struct wire_field *frame, struct error *e
 int guest_expect(struct guest *guest, enum agent_message type, struct bytes *value,
                  struct error *err)
 {
-    struct wire_field frame;
+    struct wire_field frame = {0};
 
     if (guest_receive(guest, &frame, err) < 0)
         return -1;
