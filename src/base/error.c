@@ -27,7 +27,8 @@ static const char *const names[ERROR_CODE_COUNT] = {
 
 /* Writes "<format>: <cause>". The arguments may point into the old message. */
 PRINTF_LIKE(4, 0)
-static void compose(struct error *err, enum error_code code, const char *cause, const char *format, va_list arguments)
+static void compose(struct error *err, enum error_code code, const char *cause, const char *format,
+                    va_list arguments)
 {
     struct error composed = {.code = code};
     char *text = composed.message;

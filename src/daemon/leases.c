@@ -44,7 +44,7 @@ struct lease *lease_hold(struct daemon *daemon, uid_t owner, const struct id *id
     return lease;
 }
 
-void lease_release(struct lease **lease)
+void lease_let_go(struct lease **lease)
 {
     if (!*lease || --(*lease)->holders > 0) {
         *lease = NULL;
@@ -67,7 +67,7 @@ static void hold_for_grace(void *argument)
     struct lease *lease = argument;
 
     wait_ms(LEASE_GRACE_MS);
-    lease_release(&lease);
+    lease_let_go(&lease);
 }
 
 void lease_recover(struct daemon *daemon, uid_t owner, const struct id *id)

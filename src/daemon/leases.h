@@ -22,7 +22,7 @@ struct lease {
 /* Takes up the owner's lease with this id, or a new one if `id` is NULL. */
 struct lease *lease_hold(struct daemon *daemon, uid_t owner, const struct id *id,
                          struct error *err);
-void lease_release(struct lease **lease);
+void lease_let_go(struct lease **lease);
 
 int lease_check(struct daemon *daemon, uid_t owner, const struct id *id, struct error *err);
 
