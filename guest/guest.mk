@@ -20,7 +20,7 @@ $(GUEST_STAMPS)/kernel: guest/kernel/recipe.sh
 	@set -e; kernel=$$(guest/cached.sh kernel "" $<); \
 	rm -rf $(GUEST_SHARE)/host-modules $(@D)/modules; \
 	mkdir -p $(GUEST_SHARE) $(@D); \
-	$(call guest_link,"$$kernel"/vmlinux "$$kernel"/vmlinuz "$$kernel"/host-modules,$(GUEST_SHARE)); \
+	$(call guest_link,"$$kernel"/vmlinux "$$kernel"/host-modules,$(GUEST_SHARE)); \
 	$(call guest_link,"$$kernel"/modules "$$kernel"/release,$(@D))
 	@touch $@
 

@@ -2,10 +2,9 @@
 # Unpacks Debian's cloud kernel into the current folder:
 #
 #   release         what `uname -r` prints
-#   vmlinux         the ELF kernel, for sandboxes
-#   modules/        their modules, and `order`, which lists them in load order
-#   vmlinuz         the bzImage, for the emulated host
-#   host-modules/   its modules, with an `order` too
+#   vmlinux         the ELF kernel
+#   modules/        the modules for sandboxes, and `order`, which lists them in load order
+#   host-modules/   the same for the emulated host
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -21,12 +20,13 @@ number_at() {
     od --address-radix=n --format="u$3" --skip-bytes="$2" --read-bytes="$3" "$1" | tr -d ' '
 }
 
+# extract_vmlinux BZIMAGE
 # The offsets are those of setup_sects, payload_offset and payload_length in the kernel's
 # Documentation/arch/x86/boot.rst. The payload ends with its unpacked length, in four bytes.
 extract_vmlinux() {
-    local start=$((($(number_at vmlinuz 0x1f1 1) + 1) * 512 + $(number_at vmlinuz 0x248 4)))
-    local length=$(($(number_at vmlinuz 0x24c 4) - 4))
-    dd if=vmlinuz iflag=skip_bytes,count_bytes skip="$start" count="$length" bs=1M status=none |
+    local start=$((($(number_at "$1" 0x1f1 1) + 1) * 512 + $(number_at "$1" 0x248 4)))
+    local length=$(($(number_at "$1" 0x24c 4) - 4))
+    dd if="$1" iflag=skip_bytes,count_bytes skip="$start" count="$length" bs=1M status=none |
         zstd --decompress --quiet -o vmlinux.relocatable
     objcopy --strip-all vmlinux.relocatable vmlinux
     rm vmlinux.relocatable
@@ -52,8 +52,7 @@ release=$(ls package/lib/modules)
 echo "$release" >release
 
 echo "I: unpacking Linux $release"
-cp "package/boot/vmlinuz-$release" vmlinuz
-extract_vmlinux
+extract_vmlinux "package/boot/vmlinuz-$release"
 depmod --basedir package "$release"
 collect_modules modules "${guest_modules[@]}"
 collect_modules host-modules "${host_modules[@]}"
