@@ -350,7 +350,7 @@ static int list_files(void *argument, struct error *err)
 {
     struct listing *listing = argument;
 
-    return files_list(listing->dir_fd, ".", &listing->files, err);
+    return file_list_read(listing->dir_fd, ".", &listing->files, err);
 }
 
 int blobs_adopt_strays(struct store *store, struct error *err)

@@ -89,7 +89,12 @@ struct blob *blob_get_image(struct store *store, const char *digest, const struc
     }
 
     AUTO_BLOB struct blob *image = blob_get(store, digest, BLOB_IMAGE);
-    if (!image->verified && obtain(image, source, err) < 0)
+    bool has_row = image->durable;
+
+    /* One that takes the place of a lost file must be as durable as the catalog says. */
+    if (!image->verified &&
+        (obtain(image, source, err) < 0 ||
+         (has_row && !image->durable && blobs_make_durable(&image, 1, err) < 0)))
         return NULL;
     return TAKE(image);
 }

@@ -248,7 +248,7 @@ static int compare_entries(const struct dirent **a, const struct dirent **b)
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-int files_list(int dir_fd, const char *path, struct file_list *list, struct error *err)
+int file_list_read(int dir_fd, const char *path, struct file_list *list, struct error *err)
 {
     struct dirent **entries;
     int count = scandirat(dir_fd, path, &entries, is_listed, compare_entries);

@@ -66,5 +66,5 @@ struct file_list {
 #define AUTO_FILE_LIST AUTO(file_list_free)
 
 /* A folder that does not exist is empty. */
-int files_list(int dir_fd, const char *path, struct file_list *list, struct error *err);
+int file_list_read(int dir_fd, const char *path, struct file_list *list, struct error *err);
 void file_list_free(struct file_list *list);

@@ -111,7 +111,7 @@ static int measure_machine(struct survey *survey, const char *machine, struct er
     int64_t bytes = 0;
     struct stat status;
 
-    if (files_list(machines_fd, machine, &files, err) < 0)
+    if (file_list_read(machines_fd, machine, &files, err) < 0)
         return -1;
     for (size_t i = 0; i < files.count; i++) {
         AUTO_FREE char *path = alloc_printf("%s/%s", machine, files.names[i]);
@@ -132,8 +132,8 @@ static int measure(void *argument, struct error *err)
     AUTO_FILE_LIST struct file_list machines = {0};
     struct stat status;
 
-    if (files_list(store->data_fd, ".", &blobs, err) < 0 ||
-        files_list(store->machines_fd, ".", &machines, err) < 0)
+    if (file_list_read(store->data_fd, ".", &blobs, err) < 0 ||
+        file_list_read(store->machines_fd, ".", &machines, err) < 0)
         return -1;
     for (size_t i = 0; i < blobs.count; i++)
         if (fstatat(store->data_fd, blobs.names[i], &status, AT_SYMLINK_NOFOLLOW) == 0)

@@ -35,7 +35,7 @@ static int check_catalog_exists(const struct store *store, struct error *err)
 
     if (fstatat(store->dir_fd, CATALOG_FILE, &status, 0) == 0 && status.st_size > 0)
         return 0;
-    if (files_list(store->data_fd, ".", &blobs, err) < 0)
+    if (file_list_read(store->data_fd, ".", &blobs, err) < 0)
         return -1;
     if (blobs.count > 0)
         return error_set(err, ERROR_CORRUPT,

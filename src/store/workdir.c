@@ -64,7 +64,7 @@ static int list_folders(void *argument, struct error *err)
 {
     struct folder_job *job = argument;
 
-    return files_list(job->store->machines_fd, ".", &job->files, err);
+    return file_list_read(job->store->machines_fd, ".", &job->files, err);
 }
 
 int store_machines(struct store *store, struct id **machines, size_t *count, struct error *err)
@@ -115,7 +115,7 @@ int workdir_list(struct store *store, const struct id *machine, struct workdir_l
 {
     AUTO_FILE_LIST struct file_list files = {0};
 
-    if (files_list(store->machines_fd, machine->text, &files, err) < 0)
+    if (file_list_read(store->machines_fd, machine->text, &files, err) < 0)
         return -1;
     *list = (struct workdir_layers){alloc_array(files.count, sizeof(struct workdir_layer)), 0};
     for (size_t i = 0; i < files.count; i++)
@@ -212,7 +212,7 @@ static int sweep_folder(struct store *store, const struct sweep *sweep, struct e
     AUTO_FILE_LIST struct file_list files = {0};
     const char *folder = sweep->machine.text;
 
-    if (files_list(store->machines_fd, folder, &files, err) < 0)
+    if (file_list_read(store->machines_fd, folder, &files, err) < 0)
         return -1;
     for (size_t i = 0; i < files.count; i++) {
         AUTO_FREE char *path = alloc_printf("%s/%s", folder, files.names[i]);
