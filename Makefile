@@ -28,7 +28,8 @@ LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap
 	-larchive -lz -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
 AGENT_LIBS := -pthread -larchive -lacl -lext2fs -lcom_err -lxxhash
 # libevent refers to the resolver, which a static program cannot have and this one never calls.
-INIT_LIBS := -levent_core $(patsubst %,-Xlinker --defsym=%=abort,getaddrinfo getprotobynumber getservbyname)
+INIT_LIBS := -levent_core $(foreach name,getaddrinfo getprotobynumber getservbyname,\
+	-Xlinker --wrap=$(name) -Xlinker --defsym=__wrap_$(name)=abort)
 
 # Debian 12 and Ubuntu 24.04 package llhttp as source; later releases have a library.
 LLHTTP_SOURCES := $(if $(wildcard /usr/include/llhttp.h),,$(wildcard /usr/share/llhttp/*.c))

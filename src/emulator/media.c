@@ -82,10 +82,10 @@ static int list_images(const char *folder, struct media_images *images, struct e
 
     if (count < 0)
         return error_errno(err, "listing %s", folder);
-    images->count = 0;
+    images->count = (size_t)MIN(count, EMULATOR_MAX_IMAGES);
     for (int i = 0; i < count; i++) {
         if (i < EMULATOR_MAX_IMAGES)
-            TEXT_COPY(images->names[images->count++], entries[i]->d_name);
+            TEXT_COPY(images->names[i], entries[i]->d_name);
         free(entries[i]);
     }
     if (count > EMULATOR_MAX_IMAGES)
