@@ -217,7 +217,7 @@ int emulator_run(const struct config *config, int listener_fd, int signal_fd, st
 int emulator_check(struct error *err)
 {
     static const char *const parts[] = {
-        "libexec/hutch/" MEDIA_INIT_PROGRAM,
+        ("libexec/hutch/" MEDIA_INIT_PROGRAM),
         "share/hutch/vmlinux",
         "share/hutch/host-modules/order",
     };
