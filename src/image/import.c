@@ -1,26 +1,26 @@
 #include "image/import.h"
 
 #include "base/alloc.h"
+#include "image/container.h"
 #include "image/ext4.h"
 #include "image/layer.h"
-#include "image/manifest.h"
 
 struct import {
     const struct image_limits *limits;
     struct source_budget budget;
     struct spool spool;
     struct tree tree;
-    struct manifest manifest;
+    struct container container;
 };
 
 static void import_free(struct import **import)
 {
     tree_clear(&(*import)->tree);
-    json_object_put((*import)->manifest.config);
+    json_object_put((*import)->container.config);
     free(*import);
 }
 
-static int apply_tar(struct import *import, int fd, const struct manifest_layer *layer,
+static int apply_tar(struct import *import, int fd, const struct container_layer *layer,
                      struct error *err)
 {
     AUTO(source_close)
@@ -34,8 +34,8 @@ static int apply_layers(struct import *import, struct error *err)
 {
     tree_clear(&import->tree);
     tree_init(&import->tree, import->limits);
-    for (size_t i = 0; i < import->manifest.layer_count; i++)
-        if (apply_tar(import, import->spool.fd, &import->manifest.layers[i], err) < 0)
+    for (size_t i = 0; i < import->container.layer_count; i++)
+        if (apply_tar(import, import->spool.fd, &import->container.layers[i], err) < 0)
             return error_wrap(err, "layer %zu", i + 1);
     return 0;
 }
@@ -47,7 +47,7 @@ static int build_tree(struct import *import, int input_fd, struct error *err)
     if (TAILQ_EMPTY(&import->tree.root->children))
         return error_set(err, ERROR_INVALID, "the archive holds no files");
 
-    int is_image = manifest_read(&import->tree, import->spool.fd, &import->manifest, err);
+    int is_image = container_read(&import->tree, import->spool.fd, &import->container, err);
     return is_image > 0 ? apply_layers(import, err) : is_image;
 }
 
@@ -70,6 +70,6 @@ json_object *import_image(int input_fd, int image_fd, const struct image_limits 
     json_object *result = json_object_new_object();
     json_put_string(result, "digest", digest.hex);
     json_put_int(result, "size", (int64_t)whole.size);
-    json_merge(json_put_object(result, "config"), import->manifest.config);
+    json_merge(json_put_object(result, "config"), import->container.config);
     return result;
 }

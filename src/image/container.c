@@ -1,4 +1,4 @@
-#include "image/manifest.h"
+#include "image/container.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -103,22 +103,22 @@ static int refuse_platform(const char *platforms, struct error *err)
                      platforms);
 }
 
-static int read_diff_ids(json_object *config, struct manifest *manifest, struct error *err)
+static int read_diff_ids(json_object *config, struct container *container, struct error *err)
 {
     json_object *rootfs = json_get(config, "rootfs", json_type_object);
     json_object *diff_ids = json_get(rootfs, "diff_ids", json_type_array);
 
-    if (json_length(diff_ids) != manifest->layer_count)
+    if (json_length(diff_ids) != container->layer_count)
         return error_set(err, ERROR_INVALID, "it lists %zu diff IDs for %zu layers",
-                         json_length(diff_ids), manifest->layer_count);
-    for (size_t i = 0; i < manifest->layer_count; i++)
-        if (!digest_parse(string_at(diff_ids, i), "sha256:", "", &manifest->layers[i].diff_id))
+                         json_length(diff_ids), container->layer_count);
+    for (size_t i = 0; i < container->layer_count; i++)
+        if (!digest_parse(string_at(diff_ids, i), "sha256:", "", &container->layers[i].diff_id))
             return error_set(err, ERROR_INVALID, "diff ID %zu is malformed or not SHA-256", i + 1);
     return 0;
 }
 
 static int read_config(const struct archive_files *files, struct spool_range range,
-                       struct manifest *manifest, struct error *err)
+                       struct container *container, struct error *err)
 {
     AUTO_JSON json_object *config = read_object(files, range, err);
     if (!config)
@@ -127,18 +127,18 @@ static int read_config(const struct archive_files *files, struct spool_range ran
     AUTO_FREE char *platform = platform_of(config);
     if (strcmp(platform, PLATFORM) != 0)
         return refuse_platform(platform, err);
-    if (read_diff_ids(config, manifest, err) < 0)
+    if (read_diff_ids(config, container, err) < 0)
         return error_wrap(err, "the image's config");
-    manifest->config = settings_extract(json_get(config, "config", json_type_object), err);
-    return manifest->config ? 0 : error_wrap(err, "the image's config");
+    container->config = settings_extract(json_get(config, "config", json_type_object), err);
+    return container->config ? 0 : error_wrap(err, "the image's config");
 }
 
-static int count_layers(json_object *layers, struct manifest *manifest, struct error *err)
+static int count_layers(json_object *layers, struct container *container, struct error *err)
 {
     if (json_length(layers) > IMAGE_MAX_LAYERS)
         return error_set(err, ERROR_TOO_LARGE, "the image has more than the limit of %d layers",
                          IMAGE_MAX_LAYERS);
-    manifest->layer_count = json_length(layers);
+    container->layer_count = json_length(layers);
     return 0;
 }
 
@@ -148,7 +148,7 @@ static int refuse_count(size_t images, struct error *err)
 }
 
 static int read_docker_image(const struct archive_files *files, json_object *images,
-                             struct manifest *manifest, struct error *err)
+                             struct container *container, struct error *err)
 {
     json_object *image = json_object_array_get_idx(images, 0);
     json_object *layers = json_get(image, "Layers", json_type_array);
@@ -158,10 +158,10 @@ static int read_docker_image(const struct archive_files *files, json_object *ima
         return refuse_count(json_length(images), err);
     if (find_file(files, json_get_string(image, "Config"), &config, err) < 0)
         return error_wrap(err, "the image's config");
-    if (count_layers(layers, manifest, err) < 0 || read_config(files, config, manifest, err) < 0)
+    if (count_layers(layers, container, err) < 0 || read_config(files, config, container, err) < 0)
         return -1;
-    for (size_t i = 0; i < manifest->layer_count; i++)
-        if (find_file(files, string_at(layers, i), &manifest->layers[i].blob, err) < 0)
+    for (size_t i = 0; i < container->layer_count; i++)
+        if (find_file(files, string_at(layers, i), &container->layers[i].blob, err) < 0)
             return error_wrap(err, "layer %zu", i + 1);
     return 0;
 }
@@ -253,7 +253,7 @@ static json_object *find_oci_manifest(const struct archive_files *files, struct 
     return NULL;
 }
 
-static int read_oci_image(const struct archive_files *files, struct manifest *manifest,
+static int read_oci_image(const struct archive_files *files, struct container *container,
                           struct error *err)
 {
     AUTO_JSON json_object *image = find_oci_manifest(files, err);
@@ -264,25 +264,25 @@ static int read_oci_image(const struct archive_files *files, struct manifest *ma
     struct spool_range config;
     if (find_blob(files, json_get(image, "config", json_type_object), &config, err) < 0)
         return error_wrap(err, "the image's config");
-    if (count_layers(layers, manifest, err) < 0 || read_config(files, config, manifest, err) < 0)
+    if (count_layers(layers, container, err) < 0 || read_config(files, config, container, err) < 0)
         return -1;
-    for (size_t i = 0; i < manifest->layer_count; i++)
-        if (find_blob(files, json_object_array_get_idx(layers, i), &manifest->layers[i].blob, err) <
-            0)
+    for (size_t i = 0; i < container->layer_count; i++)
+        if (find_blob(files, json_object_array_get_idx(layers, i), &container->layers[i].blob,
+                      err) < 0)
             return error_wrap(err, "layer %zu", i + 1);
     return 0;
 }
 
-int manifest_read(struct tree *archive, int fd, struct manifest *manifest, struct error *err)
+int container_read(struct tree *archive, int fd, struct container *container, struct error *err)
 {
     const struct archive_files files = {.tree = archive, .fd = fd};
     AUTO_JSON json_object *docker_images = find_docker_images(&files);
 
     /* Docker 25 and later write both formats, and may list absent platforms in the OCI one. */
     if (docker_images)
-        return read_docker_image(&files, docker_images, manifest, err) < 0 ? -1 : 1;
+        return read_docker_image(&files, docker_images, container, err) < 0 ? -1 : 1;
     if (tree_find(archive, "oci-layout"))
-        return read_oci_image(&files, manifest, err) < 0 ? -1 : 1;
+        return read_oci_image(&files, container, err) < 0 ? -1 : 1;
     if (tree_find(archive, "repositories") && !tree_find(archive, "etc"))
         return error_set(err, ERROR_INVALID,
                          "this looks like the output of `docker save`, but its manifest.json is "

@@ -10,19 +10,19 @@
 #include "image/limits.h"
 #include "image/tree.h"
 
-struct manifest_layer {
+struct container_layer {
     struct spool_range blob;
     struct digest diff_id; /* not yet checked, since that takes decompression */
 };
 
-struct manifest {
+struct container {
     json_object *config; /* owned: the members of OCI's `config` that are set, of the right types */
     size_t layer_count;
-    struct manifest_layer layers[IMAGE_MAX_LAYERS]; /* lowest first */
+    struct container_layer layers[IMAGE_MAX_LAYERS]; /* lowest first */
 };
 
 /*
  * `fd` holds the tree's data. Returns 1 for an image, and 0 for a tree that is a root filesystem
  * itself. Of several platforms it takes linux/amd64; an image without it is ERROR_INCOMPATIBLE.
  */
-int manifest_read(struct tree *archive, int fd, struct manifest *manifest, struct error *err);
+int container_read(struct tree *archive, int fd, struct container *container, struct error *err);
