@@ -34,7 +34,7 @@ const struct command command_pool_ls = {
     .name = "pool ls",
     .alias = "pool",
     .summary = "List the pools of warm sandboxes",
-    .example = "hutch pool",
+    .example = "hutch pool ls",
     .syntax = {.groups = {quiet_options, json_options}},
     .run = list,
 };
