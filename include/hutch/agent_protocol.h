@@ -26,7 +26,7 @@ enum agent_message {
     /*
      * Comes first after a boot or restore. NOW_NS sets the clock. ENTROPY reseeds the kernel and
      * the code contexts. HOST_NAME gives the guest that name and a new boot id. Each is optional.
-     * Answered with VERSION.
+     * Without ENTROPY, a clock that is nearly right is left alone. Answered with VERSION.
      */
     AGENT_WAKE = 1,
 
@@ -46,6 +46,7 @@ enum agent_message {
      * A program that cannot be run is a process that exits with 127 or 126 and says why on stderr.
      * Answered with a process record. With FOLLOW, answered with AGENT_STARTED and then as
      * AGENT_PROCESS_OUTPUT is, with nothing lost; OUTPUT_LIMIT ends each stream's frames early.
+     * With UNLISTED, it takes no number, and no later request can find it.
      */
     AGENT_PROCESS_START = 10,
 

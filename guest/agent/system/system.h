@@ -1,0 +1,46 @@
+/*
+ * The steps of booting, and the requests that change or measure the whole machine. These mount,
+ * format and set the clock, so only main() refers to them, once it knows that it is a guest's init.
+ *
+ * The agent's own root is the initrd:
+ *
+ *     /dev /proc /sys /cgroup    the kernel's filesystems
+ *     /image                     the image, read-only
+ *     /disk                      the writable disk, with the overlay's upper/ and work/
+ *     /overlay                   the two together
+ *     /identity                  the files that AGENT_WAKE rewrites, which stay in RAM
+ *     /runners                   the code runners
+ */
+#pragma once
+
+#include "agent/exchange.h"
+
+/* mount(2), which makes the folder first. */
+int system_mount(const char *type, const char *source, const char *target, unsigned long flags,
+                 const char *options, struct error *err);
+
+/* open(2), for a descriptor that is kept for good. */
+int system_open(const char *path, int flags, int *fd, struct error *err);
+
+/* In the order of booting. */
+int system_mount_kernel_filesystems(struct error *err);
+int system_load_modules(struct error *err);
+int system_mount_storage(struct error *err);
+int system_create_identity(struct error *err);
+int system_raise_loopback(struct error *err);
+int system_limit_workload(struct error *err);
+
+/* Moves the calling thread, and the threads that it starts, into the workload's namespaces. */
+int system_enter_workload(struct error *err);
+
+/* Parts of those steps. */
+int system_format_disk(const char *device, uint64_t size, struct error *err);
+int system_enter_cgroup_namespace(struct error *err);
+
+exchange_handler serve_wake;
+exchange_handler serve_sync;
+exchange_handler serve_stats;
+
+enum {
+    SYSTEM_BLOCK_SIZE = 4096
+};

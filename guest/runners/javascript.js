@@ -1,0 +1,207 @@
+// Runs JavaScript cells in one lasting context, as a notebook does, on Node.js 18 or later.
+// guest/agent/cells/cells.h describes the conversation with the agent.
+//
+// Cells go through V8's own REPL mode, by way of an inspector session inside this process. That
+// gives top-level await, the last expression's value, and `let` and `const` that can be declared
+// again, with no rewriting of the code, so that lines and columns stay true.
+"use strict";
+
+const inspector = require("node:inspector");
+const { createRequire } = require("node:module");
+const net = require("node:net");
+const path = require("node:path");
+const util = require("node:util");
+const vm = require("node:vm");
+
+const CONTROL_FD = 3;
+const OBJECT_GROUP = "cell";
+const BRIDGE = Symbol.for("hutch.bridge");
+const JUPYTER_DISPLAY = Symbol.for("Jupyter.display");
+const REPR_METHODS = {
+  _repr_html_: "text/html",
+  _repr_markdown_: "text/markdown",
+  _repr_latex_: "text/latex",
+  _repr_svg_: "image/svg+xml",
+  _repr_png_: "image/png",
+  _repr_jpeg_: "image/jpeg",
+  _repr_json_: "application/json",
+};
+
+const control = new net.Socket({ fd: CONTROL_FD });
+const session = new inspector.Session();
+const bridge = {};
+let cellCount = 0;
+let cell = null; // the one that is running
+
+function send(message) {
+  if (cell) control.write(`${JSON.stringify(message)}\n`);
+}
+
+function richForms(value) {
+  const forms = {};
+  for (const [method, mime] of Object.entries(REPR_METHODS)) {
+    if (typeof value?.[method] === "function") forms[mime] = value[method]();
+  }
+  for (const method of ["_repr_mimebundle_", JUPYTER_DISPLAY]) {
+    if (typeof value?.[method] === "function") Object.assign(forms, value[method]());
+  }
+  return Object.entries(forms)
+    .filter(([, form]) => form != null)
+    .map(([mime, form]) => [
+      mime,
+      form instanceof Uint8Array ? Buffer.from(form).toString("base64") : form,
+    ]);
+}
+
+function show(value, main) {
+  const rich = util.types.isProxy(value) ? [] : richForms(value);
+  const data = { "text/plain": util.inspect(value, { depth: 4 }), ...Object.fromEntries(rich) };
+  send({ result: { main, data } });
+}
+
+// The stack down to the last frame in a cell; what lies below that is this file's.
+function cellStack(error) {
+  const lines = String(error.stack).split("\n");
+  const isFrame = (line) => /^\s+at /.test(line);
+  const last = lines.findLastIndex((line) => isFrame(line) && /<cell-\d+>:/.test(line));
+  return lines.filter((line, i) => !isFrame(line) || (i <= last && !line.includes(__filename)));
+}
+
+function describeError(thrown, cellName, fallbackLine) {
+  if (!util.types.isNativeError(thrown)) {
+    const message = typeof thrown === "string" ? thrown : util.inspect(thrown);
+    return { name: "Uncaught", message, traceback: `Uncaught ${message}`, line: fallbackLine };
+  }
+  const stack = cellStack(thrown);
+  const frame = stack.map((line) => line.split(`${cellName}:`)[1]).find(Boolean);
+  if (!frame && fallbackLine) stack.push(`    at ${cellName}:${fallbackLine}`);
+  return {
+    name: String(thrown.name),
+    message: String(thrown.message),
+    traceback: stack.join("\n"),
+    line: frame ? parseInt(frame, 10) : fallbackLine,
+  };
+}
+
+// The inspector describes values. This fetches the thing itself.
+function localValue({ objectId, unserializableValue, value }) {
+  session.post("Runtime.callFunctionOn", {
+    objectId: bridge.objectId,
+    functionDeclaration: "function (value) { this.value = value; }",
+    arguments: [{ objectId, unserializableValue, value }],
+  });
+  const found = bridge.value;
+  bridge.value = undefined;
+  return found;
+}
+
+function finish(finished, error) {
+  if (cell !== finished) return;
+  if (error) send({ error });
+  cell = null;
+  session.post("Runtime.releaseObjectGroup", { objectGroup: OBJECT_GROUP });
+  control.write("\n");
+}
+
+function interrupt() {
+  const message = "the cell was interrupted";
+  if (cell) finish(cell, { name: "Interrupted", message, traceback: message, line: null });
+}
+
+function conclude(concluded, failure, { result, exceptionDetails: details } = {}) {
+  if (cell !== concluded) return;
+  if (failure) return interrupt();
+  if (details) {
+    const thrown = localValue(details.exception ?? { value: details.text });
+    return finish(concluded, describeError(thrown, concluded.name, details.lineNumber + 1));
+  }
+  Promise.resolve(localValue(result))
+    .then((value) => {
+      if (cell === concluded && value !== undefined) show(value, true);
+      finish(concluded);
+    })
+    .catch((error) => finish(concluded, describeError(error, concluded.name, null)));
+}
+
+function run(code) {
+  const started = (cell = { name: `<cell-${++cellCount}>` });
+  const expression = `${code}\n//# sourceURL=${started.name}`;
+
+  // Only a script that vm runs can be stopped by SIGINT in the middle of a loop.
+  bridge.evaluate = () => {
+    control.write("\n");
+    session.post(
+      "Runtime.evaluate",
+      { expression, replMode: true, awaitPromise: true, objectGroup: OBJECT_GROUP },
+      (failure, reply) => setImmediate(conclude, started, failure, reply),
+    );
+  };
+  try {
+    bridge.entry.runInThisContext({ breakOnSigint: true });
+  } catch (error) {
+    if (error.code !== "ERR_SCRIPT_EXECUTION_INTERRUPTED") throw error;
+    interrupt();
+  }
+}
+
+// V8 cannot be told to reseed Math.random(), so a clone gets another generator: sfc32.
+function reseed(hex) {
+  let [a, b, c, counter] = hex.match(/.{8}/g).map((word) => parseInt(word, 16));
+  const next = () => {
+    const result = (a + b + counter) | 0;
+    counter = (counter + 1) | 0;
+    a = b ^ (b >>> 9);
+    b = (c + (c << 3)) | 0;
+    c = (((c << 21) | (c >>> 11)) + result) | 0;
+    return result >>> 0;
+  };
+  if (Math.random !== bridge.random) return; // the user has put in their own
+  Math.random = bridge.random = function random() {
+    return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
+  };
+}
+
+function serve() {
+  let received = Buffer.alloc(0);
+  control.on("end", () => process.exit());
+  control.on("data", (chunk) => {
+    received = Buffer.concat([received, chunk]);
+    const start = received.indexOf("\n") + 1;
+    const [size, seed] = received.toString("ascii", 0, start).trim().split(" ");
+    if (start === 0 || received.length < start + Number(size)) return;
+    const code = received.toString("utf8", start);
+    received = Buffer.alloc(0);
+    if (seed !== "-") reseed(seed);
+    run(code);
+  });
+}
+
+// A failure in a timer or in a forgotten promise is worth a line, but not the context.
+function reportStray(thrown) {
+  console.error(describeError(thrown, "", null).traceback);
+}
+
+function main() {
+  const name = 'globalThis[Symbol.for("hutch.bridge")]';
+  Object.defineProperty(globalThis, BRIDGE, { value: bridge });
+  bridge.random = Math.random;
+  bridge.entry = new vm.Script(`${name}.evaluate()`, { filename: __filename });
+  session.connect();
+  session.post("Runtime.evaluate", { expression: name }, (_, { result }) => {
+    bridge.objectId = result.objectId;
+  });
+
+  globalThis.require = createRequire(path.join(process.cwd(), "cell.js"));
+  globalThis.display = (...values) => values.forEach((value) => show(value, false));
+
+  // Output must be in the pipes by the time that a cell is said to have ended.
+  for (const stream of [process.stdout, process.stderr, control]) {
+    stream._handle?.setBlocking?.(true);
+  }
+  process.on("SIGINT", interrupt);
+  process.on("uncaughtException", reportStray);
+  process.on("unhandledRejection", reportStray);
+  serve();
+}
+
+main();
