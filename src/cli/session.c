@@ -208,7 +208,7 @@ static void forward_input(void *unused)
         if (!relay.stream || send_input(&upload, piece, &ignored) < 0)
             return;
     } while (size > 0);
-    json_object_put(exchange_finish(upload, &ignored));
+    json_object_put(exchange_end_upload(upload, &ignored));
 }
 
 static int join(int64_t process, struct error *err)

@@ -328,7 +328,7 @@ int exchange_write(struct exchange *exchange, struct bytes data, struct error *e
                : 0;
 }
 
-json_object *exchange_finish(struct exchange *exchange, struct error *err)
+json_object *exchange_end_upload(struct exchange *exchange, struct error *err)
 {
     int result = http_end_body(&exchange->writer, err) < 0 ? fail_sending(exchange, err)
                                                            : await_reply(exchange, err);

@@ -46,7 +46,8 @@ json_object *client_list(struct client *client, struct error *err, const char *k
 struct exchange *client_open(struct client *client, struct error *err, json_object *body,
                              const char *route, ...) PRINTF_LIKE(4, 5);
 
-/* Begins a request with a raw body: exchange_write() sends it, and exchange_finish() ends it. */
+/* Begins a request with a raw body: exchange_write() sends it, and exchange_end_upload() ends it.
+ */
 struct exchange *client_upload(struct client *client, struct error *err, const char *route, ...)
     PRINTF_LIKE(3, 4);
 
@@ -57,7 +58,7 @@ int client_open_port(struct client *client, const char *sandbox, uint16_t port,
 int exchange_write(struct exchange *exchange, struct bytes data, struct error *err);
 
 /* Returns the reply, as client_call() does. */
-json_object *exchange_finish(struct exchange *exchange, struct error *err);
+json_object *exchange_end_upload(struct exchange *exchange, struct error *err);
 
 /* The next piece of the reply's body, valid until the next call. It is empty at the end. */
 int exchange_read(struct exchange *exchange, struct bytes *piece, struct error *err);

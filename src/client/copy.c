@@ -138,7 +138,7 @@ static int upload(struct copy *copy, const struct split_path *target, struct err
         return -1;
     copy->skipped = pack.skipped;
 
-    AUTO_JSON json_object *reply = exchange_finish(transfer.exchange, err);
+    AUTO_JSON json_object *reply = exchange_end_upload(transfer.exchange, err);
     return reply ? 0 : -1;
 }
 

@@ -48,5 +48,5 @@ json_object *transfer_from_fd(struct exchange *upload, int fd, struct error *err
         error_errno(err, "reading the input");
         return NULL;
     }
-    return exchange_finish(upload, err);
+    return exchange_end_upload(upload, err);
 }
