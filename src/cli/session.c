@@ -17,6 +17,7 @@
 
 enum {
     INPUT_PIECE_SIZE = 64 * KIB,
+    INPUT_FAILURE_GRACE_MS = 5 * MS_PER_S,
     INTERRUPTS_TO_GIVE_UP = 3,
     INTERRUPT_WINDOW_MS = 3 * MS_PER_S,
     KEY_CONTROL_P = 0x10,
@@ -187,16 +188,12 @@ static int send_input(struct exchange **upload, struct bytes data, struct error 
     return *upload ? exchange_write(*upload, data, err) : -1;
 }
 
-/* A process need not read all its input, so a failure to send it is not reported. */
-static void forward_input(void *unused)
+static int pump_input(struct error *err)
 {
     AUTO_FREE uint8_t *data = alloc_array(1, INPUT_PIECE_SIZE);
     AUTO_EXCHANGE struct exchange *upload = NULL;
-    struct error ignored;
-    size_t size;
 
-    (void)unused;
-    do {
+    for (size_t size = 1; size > 0;) {
         AUTO_BUFFER struct buffer keys = {0};
         struct bytes piece = {data, size = read_input(data)};
 
@@ -205,10 +202,29 @@ static void forward_input(void *unused)
                 leave(0);
             piece = buffer_bytes(&keys);
         }
-        if (!relay.stream || send_input(&upload, piece, &ignored) < 0)
-            return;
-    } while (size > 0);
-    json_object_put(exchange_end_upload(upload, &ignored));
+        if (!relay.stream)
+            return 0;
+        if (send_input(&upload, piece, err) < 0)
+            return -1;
+    }
+
+    AUTO_JSON json_object *reply = exchange_end_upload(upload, err);
+    return reply ? 0 : -1;
+}
+
+/* A conflict is a process that reads no more. Other failures are news only if it runs on. */
+static void forward_input(void *unused)
+{
+    struct error err;
+
+    (void)unused;
+    if (pump_input(&err) == 0 || err.code == ERROR_CONFLICT)
+        return;
+    wait_ms(INPUT_FAILURE_GRACE_MS);
+    if (relay.stream) {
+        terminal_restore();
+        output_note("input no longer reaches the command: %s", err.message);
+    }
 }
 
 static int join(int64_t process, struct error *err)

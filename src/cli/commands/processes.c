@@ -1,8 +1,4 @@
 /* A sandbox's processes, their output, and its console. */
-#include <ctype.h>
-#include <string.h>
-
-#include "base/alloc.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/output.h"
@@ -223,25 +219,16 @@ const struct command command_wait = {
     .passes_status = true,
 };
 
-/* Takes "9", "kill", "KILL" or "SIGKILL". */
-static json_object *parse_signal(const char *text)
-{
-    AUTO_FREE char *name = alloc_printf("SIG%s", strncasecmp(text, "SIG", 3) ? text : text + 3);
-    uint64_t number;
-
-    if (text_parse_u64(text, &number))
-        return json_object_new_uint64(number);
-    for (char *letter = name; *letter; letter++)
-        *letter = (char)toupper((unsigned char)*letter);
-    return json_new_text(bytes_of_string(name));
-}
-
 static int kill_processes(struct invocation *call, struct error *err)
 {
     AUTO_JSON json_object *request = json_object_new_object();
     const char *signal = call_text(call, "signal");
+    uint64_t number;
 
-    json_put(request, "signal", parse_signal(signal ? signal : "KILL"));
+    if (signal && text_parse_u64(signal, &number))
+        json_put(request, "signal", json_object_new_uint64(number));
+    else
+        json_put_string(request, "signal", signal ? signal : "SIGKILL");
     json_put_bool(request, "tree", !call_flag(call, "only"));
     for (size_t i = 1; i < call->count; i++) {
         AUTO_JSON json_object *reply =

@@ -42,7 +42,7 @@ static int diff(struct invocation *call, struct error *err)
 
     AUTO_JSON json_object *reply = client_call(
         call->client, err, NULL, "GET /v1/sandboxes/%s/diff?path=%s&since=%s&patch=%s&trusted=%s",
-        call->operands[0], call->operands[1], call_text(call, "since"), wants_patch ? "true" : NULL,
+        call->operands[0], call->operands[1], call_text(call, "since"), wants_patch ? "true" : "false",
         call_flag(call, "trusted") ? "true" : NULL);
     json_object *changes = json_get(reply, "changes", json_type_array);
 
