@@ -78,7 +78,11 @@ $(eval $(call program,libexec/hutch/hutch-emulator-init,src/emulator/init,-stati
 
 .PHONY: all programs demo
 all: programs guest
+
+# From an archive, the linker would silently take whichever came first of two equal names.
 programs: $(PROGRAMS)
+	@! nm -g --defined-only $(BUILD)/release/libhutch.a | awk 'NF == 3 && seen[$$3]++ { print $$3 }' | \
+		sed 's/$$/ is defined twice/' | grep .
 
 demo:
 	@scripts/setup.sh build

@@ -11,6 +11,7 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#include "base/macros.h"
 #include "base/wait.h"
 
 struct fiber;
@@ -42,14 +43,14 @@ struct fiber_lock {
     struct fiber_signal released;
 };
 
-/* Returns `lock`, for `AUTO(fiber_unlock_at_exit) struct fiber_lock *held = fiber_lock(...)`. */
+/* Returns `lock`. */
 struct fiber_lock *fiber_lock(struct fiber_lock *lock);
 void fiber_unlock(struct fiber_lock *lock);
 void fiber_unlock_at_exit(struct fiber_lock **lock);
 
+/* Holds the lock until the end of the scope. */
 #define FIBER_LOCKED(lock)                                                                         \
-    __attribute__((cleanup(fiber_unlock_at_exit), unused)) struct fiber_lock *held_lock =          \
-        fiber_lock(lock)
+    AUTO(fiber_unlock_at_exit) struct fiber_lock *held_lock = fiber_lock(lock)
 
 /* Fibers that are waited for together. */
 struct fiber_group {

@@ -14,7 +14,7 @@
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
 
 /* Calls `cleanup(&variable)` when the variable leaves its scope. */
-#define AUTO(cleanup) __attribute__((__cleanup__(cleanup)))
+#define AUTO(cleanup) __attribute__((__cleanup__(cleanup), __unused__))
 
 /* Moves a pointer out of a scoped variable, so that the clean-up passes it by. */
 #define TAKE(pointer)                                                                              \

@@ -67,8 +67,7 @@ int64_t daemon_deadline(const struct daemon *daemon, int64_t hardware_ms);
 
 /* Counts as an urgent job until the end of the scope. */
 #define DAEMON_URGENT(which)                                                                       \
-    __attribute__((cleanup(daemon_end_urgent), unused)) struct daemon *urgent_daemon =             \
-        daemon_begin_urgent(which)
+    AUTO(daemon_end_urgent) struct daemon *urgent = daemon_begin_urgent(which)
 struct daemon *daemon_begin_urgent(struct daemon *daemon);
 void daemon_end_urgent(struct daemon **daemon);
 

@@ -54,6 +54,15 @@ static int lock_state(const char *state_dir, struct error *err)
     return error_errno(err, "locking %s", path);
 }
 
+static void warn_of_emulated_state(const char *state_dir)
+{
+    AUTO_FREE char *path = alloc_printf("%s/emulator", state_dir);
+
+    if (access(path, F_OK) == 0)
+        log_warning("what was made under emulation is in %s, and only --accel emulate shows it",
+                    path);
+}
+
 static int choose_accel(struct program *program, struct error *err)
 {
     const struct config *config = &program->config;
@@ -61,10 +70,15 @@ static int choose_accel(struct program *program, struct error *err)
     if (config->inside_emulator)
         return 0;
     if (config->accel != ACCEL_EMULATE) {
-        if (probe_kvm(err) == 0)
+        if (probe_kvm(err) == 0) {
+            warn_of_emulated_state(config->state_dir);
             return config->jail == JAIL_FULL ? probe_namespaces(err) : 0;
+        }
         if (config->accel == ACCEL_KVM)
-            return -1;
+            return error_set(err, err->code,
+                             "%s; or give --accel auto, which emulates a host (slower, and a "
+                             "weaker boundary)",
+                             err->message);
         log_warning("using an emulated host: %s", err->message);
     }
     program->emulates = true;
