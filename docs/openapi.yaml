@@ -999,7 +999,7 @@ components:
       type: [string, "null"]
     Cpus: {type: [integer, "null"], minimum: 1, maximum: 8}
     MemoryMib: {type: [integer, "null"], minimum: 128, maximum: 16384}
-    DiskMib: {type: [integer, "null"], minimum: 1}
+    DiskMib: {type: [integer, "null"], minimum: 64, maximum: 262144}
     Empty:
       type: object
       additionalProperties: false
@@ -1361,13 +1361,14 @@ components:
     PutPool:
       type: object
       additionalProperties: false
+      required: [size]
       properties:
         image: {type: [string, "null"]}
         checkpoint: {type: [string, "null"]}
         cpus: {$ref: "#/components/schemas/Cpus"}
         memory_mib: {$ref: "#/components/schemas/MemoryMib"}
         disk_mib: {$ref: "#/components/schemas/DiskMib"}
-        size: {type: [integer, "null"], minimum: 0}
+        size: {type: integer, minimum: 0}
 
     # ---- Processes
 

@@ -102,7 +102,7 @@ ssize_t call_read(struct call *call, void *data, size_t size, struct error *err)
     return count;
 }
 
-int exchange_read_json(struct call *call, struct error *err)
+int call_read_json(struct call *call, struct error *err)
 {
     struct exchange *exchange = call->exchange;
     AUTO_BUFFER struct buffer text = {0};
@@ -314,7 +314,7 @@ static void end_reply(struct call *call, const struct error *failure)
     }
 }
 
-void exchange_finish(struct call *call, const struct error *failure)
+void call_finish(struct call *call, const struct error *failure)
 {
     struct exchange *exchange = call->exchange;
 

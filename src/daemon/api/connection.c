@@ -100,7 +100,7 @@ static bool answer(struct connection *connection, const struct error *refusal)
     if (!refusal &&
         (read_head(&call, &err) < 0 || router_dispatch(service->tables, &call, &err) < 0))
         failure = &err;
-    exchange_finish(&call, failure);
+    call_finish(&call, failure);
     service->daemon->last_request_ms = clock_now_ms();
     return !exchange.last;
 }

@@ -41,7 +41,7 @@ struct exchange {
 };
 
 /* Reads the whole body into `call->body`. */
-int exchange_read_json(struct call *call, struct error *err);
+int call_read_json(struct call *call, struct error *err);
 
 /* Ends the reply, with `failure` unless that is NULL, and frees all that the call holds. */
-void exchange_finish(struct call *call, const struct error *failure);
+void call_finish(struct call *call, const struct error *failure);

@@ -114,7 +114,7 @@ static int check_query(const struct route *route, const struct url *url, struct 
 
 static int run_route(const struct route *route, struct call *call, struct error *err)
 {
-    if (route->flags & ROUTE_JSON && exchange_read_json(call, err) < 0)
+    if (route->flags & ROUTE_JSON && call_read_json(call, err) < 0)
         return -1;
     call->exchange->body_deadline = NO_DEADLINE;
     if (route->flags & ROUTE_SLOW_BODY)

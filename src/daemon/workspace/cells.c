@@ -200,8 +200,7 @@ json_object *cell_run(const struct workspace *workspace, struct cell *cell, stru
 
     /* Its interpreter may have to start first. */
     int64_t began_ms = clock_now_ms();
-    workspace_allow(&guest,
-                    cell->timeout_ms ? cell->timeout_ms + WORKSPACE_ANSWER_S * MS_PER_S : 0);
+    workspace_allow(&guest, cell->timeout_ms ? cell->timeout_ms + WORKSPACE_ANSWER_MS : 0);
     if (workspace_receive(&guest, on_frame, &reading, &answer, err) < 0)
         return NULL;
 

@@ -77,7 +77,7 @@ int changes_read(const struct workspace *workspace, const char *root, struct cha
     wire_put_string(&request, AGENT_FIELD_PATH, root);
     if (workspace_open(workspace, &guest, err) < 0)
         return -1;
-    workspace_allow(&guest, WORKSPACE_LONG_ANSWER_S * MS_PER_S);
+    workspace_allow_silence(&guest, WORKSPACE_TREE_MS);
     if (guest_send(&guest, AGENT_CHANGES, buffer_bytes(&request), err) < 0 ||
         gather(&guest, root, changes, err) < 0)
         return -1;

@@ -1,7 +1,6 @@
 #include "daemon/workspace/command.h"
 
 #include <string.h>
-#include <sys/socket.h>
 
 enum {
     LOGGED_ARGUMENTS = 32,
@@ -77,47 +76,24 @@ static ssize_t read_unsent(void *context, void *data, size_t size, struct error 
     return (ssize_t)size;
 }
 
-/* Whatever makes this fail makes the receiving side fail too, which reports it. */
-static void send_input(void *argument)
-{
-    struct command_start *start = argument;
-    struct data_source source = {.read = read_unsent, .context = &start->unsent};
-    struct error err;
-
-    if (workspace_send_data(&start->guest, &source, &err) < 0)
-        start->guest.broken = true;
-}
-
-int command_start(struct command_start *start, const struct workspace *workspace,
+int command_start(struct guest *guest, const struct workspace *workspace,
                   const struct command *command, struct buffer *request,
                   enum agent_message answer_type, struct bytes *record, struct error *err)
 {
-    struct workspace patient = {workspace->sandbox, -1};
-    struct guest *guest = &start->guest;
+    struct bytes unsent = command->input;
+    struct data_source input = {.read = read_unsent, .context = &unsent};
 
     put_command(request, workspace->sandbox, command);
-    if (workspace_open(&patient, guest, err) < 0)
+    if (workspace_open(&(struct workspace){workspace->sandbox, -1}, guest, err) < 0)
         return -1;
     guest->stream.deadline = clock_deadline(guest->stream.idle_ms);
-    if (guest_send(guest, AGENT_PROCESS_START, buffer_bytes(request), err) < 0)
+    if (guest_send(guest, AGENT_PROCESS_START, buffer_bytes(request), err) < 0 ||
+        (unsent.size > 0 && workspace_send_data(guest, &input, err) < 0))
         return -1;
-    start->unsent = command->input;
-    if (start->unsent.size > 0)
-        fiber_group_spawn(&start->sender, send_input, start);
 
     int result = guest_expect(guest, answer_type, record, err);
     log_command(workspace->sandbox, command,
                 result == 0 ? record_number(*record, AGENT_FIELD_PROCESS) : 0);
     guest->stream.cancel_fd = workspace->client_fd;
     return result;
-}
-
-void command_start_close(struct command_start *start)
-{
-    if (start->sender.running > 0) {
-        start->guest.broken = true;
-        shutdown(start->guest.stream.fd, SHUT_RDWR);
-        fiber_group_wait(&start->sender);
-    }
-    guest_close(&start->guest);
 }

@@ -17,21 +17,13 @@ struct command {
     uint32_t log_limit; /* 0 for the agent's choice */
 };
 
-/* A conversation that starts a command. Its input is sent by another fiber, as the output comes. */
-struct command_start {
-    struct guest guest;
-    struct bytes unsent;
-    struct fiber_group sender;
-};
-
 /*
- * Sends AGENT_PROCESS_START with the fields in `request` added, expects `answer_type` with a
- * process record, and logs the command. A client that leaves meanwhile is noticed only afterwards,
- * when the process can be named.
+ * Opens `guest`, sends AGENT_PROCESS_START with the fields in `request` added, expects
+ * `answer_type` with a process record, and logs the command. A client that leaves meanwhile is
+ * noticed only afterwards, when the process can be named.
  */
-int command_start(struct command_start *start, const struct workspace *workspace,
+int command_start(struct guest *guest, const struct workspace *workspace,
                   const struct command *command, struct buffer *request,
                   enum agent_message answer_type, struct bytes *record, struct error *err);
-void command_start_close(struct command_start *start);
 
 void command_log_exit(struct sandbox *sandbox, int64_t process, const struct process_end *end);

@@ -17,20 +17,20 @@ static void read_outcome(struct exec *exec, struct bytes record)
 
 static int converse(const struct workspace *workspace, struct exec *exec, struct error *err)
 {
-    AUTO(command_start_close) struct command_start start = {0};
+    AUTO_GUEST struct guest guest = {0};
     AUTO_BUFFER struct buffer request = {0};
     struct bytes record;
 
     wire_put_u64(&request, AGENT_FIELD_FOLLOW, true);
     output_put_limit(exec->output, &request);
-    if (command_start(&start, workspace, &exec->command, &request, AGENT_STARTED, &record, err) < 0)
+    if (command_start(&guest, workspace, &exec->command, &request, AGENT_STARTED, &record, err) < 0)
         return -1;
     exec->process = record_number(record, AGENT_FIELD_PROCESS);
     if (exec->started && exec->started(exec, record, err) < 0)
         return -1;
 
-    workspace_allow(&start.guest, exec->command.timeout_ms);
-    if (workspace_receive(&start.guest, output_on_frame, exec->output, &record, err) < 0)
+    workspace_allow(&guest, exec->command.timeout_ms);
+    if (workspace_receive(&guest, output_on_frame, exec->output, &record, err) < 0)
         return -1;
     read_outcome(exec, record);
     command_log_exit(workspace->sandbox, exec->process, &exec->end);
@@ -53,6 +53,14 @@ static void record_kill(struct sandbox *sandbox, struct exec *exec, const struct
         .duration_ms = clock_now_ms() - began_ms,
     };
     command_log_exit(sandbox, exec->process, &exec->end);
+}
+
+/* Not if the command was refused, or if the sandbox has been removed, rolled back or hibernated. */
+static bool needs_undoing(const struct exec *exec, const struct error *why)
+{
+    if (why->code == ERROR_CRASHED || why->code == ERROR_TIMEOUT)
+        return true;
+    return exec->process != 0 && why->code != ERROR_CONFLICT && why->code != ERROR_UNAVAILABLE;
 }
 
 static int run_plainly(const struct workspace *workspace, struct exec *exec, struct error *err)
@@ -87,11 +95,7 @@ static int run_as_transaction(const struct workspace *workspace, struct exec *ex
     int result = converse(workspace, exec, &failure);
     if (result == 0 && exec->end.exit_code == 0 && !exec->end.timed_out)
         return 0;
-
-    /* Another client removed, rolled back or hibernated the sandbox, and that is not to be undone.
-     */
-    if (result < 0 && failure.code != ERROR_CRASHED && failure.code != ERROR_TIMEOUT &&
-        failure.code != ERROR_CANCELLED) {
+    if (result < 0 && !needs_undoing(exec, &failure)) {
         *err = failure;
         return -1;
     }

@@ -41,7 +41,7 @@ static int ask(struct guest *guest, const struct workspace *workspace, enum agen
     if (workspace_open(workspace, guest, err) < 0)
         return -1;
     if (walks_a_tree)
-        guest->stream.idle_ms = WORKSPACE_LONG_ANSWER_S * MS_PER_S;
+        workspace_allow_silence(guest, WORKSPACE_TREE_MS);
     return guest_send(guest, type, buffer_bytes(&record), err);
 }
 
@@ -136,8 +136,11 @@ json_object *files_list(const struct workspace *workspace, const struct file_req
         if (guest_receive(&guest, &frame, err) < 0)
             return NULL;
     } while (frame.tag == AGENT_ITEM && listing_add(&files, record_file(frame.value)));
-    *truncated = frame.tag != AGENT_DONE;
-    return listing_take(&files);
+    *truncated = frame.tag == AGENT_ITEM;
+    if (frame.tag == AGENT_DONE || *truncated)
+        return listing_take(&files);
+    workspace_protocol_error(err);
+    return NULL;
 }
 
 static int on_data(void *context, const struct wire_field *frame, struct error *err)

@@ -12,7 +12,8 @@ enum {
     WORKSPACE_MAX_PATCH = 16 * MIB,
     WORKSPACE_MAX_PATCHED_FILE = 4 * MIB,
 
-    WORKSPACE_ANSWER_S = 60,        /* for what an agent can do at once */
-    WORKSPACE_LONG_ANSWER_S = 1800, /* for work on a whole tree */
-    WORKSPACE_GRACE_S = 20,         /* past a time-out that the agent should have enforced */
+    /* These are for hardware; daemon_deadline() stretches them under emulation. */
+    WORKSPACE_ANSWER_MS = 30 * 1000,    /* for what an agent can do at once */
+    WORKSPACE_TREE_MS = 10 * 60 * 1000, /* for work on a whole tree */
+    WORKSPACE_GRACE_MS = 3 * 1000,      /* past a time-out that the agent should have enforced */
 };

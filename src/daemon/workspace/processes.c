@@ -35,11 +35,11 @@ static json_object *describe(struct sandbox *sandbox, struct bytes record)
 json_object *process_start(const struct workspace *workspace, const struct command *command,
                            struct error *err)
 {
-    AUTO(command_start_close) struct command_start start = {0};
+    AUTO_GUEST struct guest guest = {0};
     AUTO_BUFFER struct buffer request = {0};
     struct bytes record;
 
-    if (command_start(&start, workspace, command, &request, AGENT_DONE, &record, err) < 0)
+    if (command_start(&guest, workspace, command, &request, AGENT_DONE, &record, err) < 0)
         return NULL;
 
     size_t slot = started_count++ % MAX_UNFINISHED;
@@ -84,11 +84,12 @@ json_object *process_wait(const struct workspace *workspace, int64_t process, in
     struct bytes record;
 
     wire_put_u64(&request, AGENT_FIELD_PROCESS, (uint64_t)process);
-    wire_put_u64(&request, AGENT_FIELD_TIMEOUT_MS, (uint64_t)timeout_ms);
+    if (timeout_ms != PROCESS_WAIT_FOREVER)
+        wire_put_u64(&request, AGENT_FIELD_TIMEOUT_MS, (uint64_t)timeout_ms);
     if (workspace_open(workspace, &guest, err) < 0)
         return NULL;
-    if (timeout_ms > 0)
-        workspace_allow(&guest, timeout_ms);
+    if (timeout_ms != 0)
+        workspace_allow(&guest, MAX(timeout_ms, 0));
     if (guest_call(&guest, AGENT_PROCESS_WAIT, buffer_bytes(&request), &record, err) < 0)
         return NULL;
     return describe(workspace->sandbox, record);

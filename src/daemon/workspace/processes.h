@@ -7,8 +7,7 @@
 #include "daemon/workspace/command.h"
 #include "daemon/workspace/output.h"
 
-/* Ten years: the protocol has no endless wait. */
-#define PROCESS_WAIT_FOREVER (MS_PER_S * 10 * 365 * 24 * 60 * 60)
+#define PROCESS_WAIT_FOREVER INT64_C(-1)
 
 json_object *process_start(const struct workspace *workspace, const struct command *command,
                            struct error *err);

@@ -14,15 +14,21 @@ int workspace_open(const struct workspace *workspace, struct guest *guest, struc
     if (guest_open(guest, workspace->sandbox, err) < 0)
         return -1;
     guest->stream.cancel_fd = workspace->client_fd;
-    guest->stream.idle_ms = WORKSPACE_ANSWER_S * MS_PER_S;
+    workspace_allow_silence(guest, WORKSPACE_ANSWER_MS);
     return 0;
+}
+
+void workspace_allow_silence(struct guest *guest, int64_t hardware_ms)
+{
+    guest->stream.idle_ms = daemon_deadline(guest->sandbox->daemon, hardware_ms) - clock_now_ms();
 }
 
 void workspace_allow(struct guest *guest, int64_t timeout_ms)
 {
+    int64_t with_grace = daemon_deadline(guest->sandbox->daemon, WORKSPACE_GRACE_MS) + timeout_ms;
+
     guest->stream.idle_ms = 0;
-    guest->stream.deadline =
-        timeout_ms > 0 ? clock_deadline(timeout_ms + WORKSPACE_GRACE_S * MS_PER_S) : NO_DEADLINE;
+    guest->stream.deadline = timeout_ms > 0 ? with_grace : NO_DEADLINE;
 }
 
 int workspace_tell(const struct workspace *workspace, enum agent_message type,

@@ -22,8 +22,9 @@ struct data_source {
     uint64_t total; /* counted as it is sent */
 };
 
-/* Opens a conversation in which the agent may be silent for WORKSPACE_ANSWER_S at a time. */
+/* Opens a conversation in which the agent may be silent for WORKSPACE_ANSWER_MS at a time. */
 int workspace_open(const struct workspace *workspace, struct guest *guest, struct error *err);
+void workspace_allow_silence(struct guest *guest, int64_t hardware_ms);
 
 /* For an agent that should finish within `timeout_ms`, which is 0 for no limit. */
 void workspace_allow(struct guest *guest, int64_t timeout_ms);
