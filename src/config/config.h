@@ -4,6 +4,11 @@
 #include "base/log.h"
 #include "format/manifest.h"
 
+enum {
+    CONFIG_MAX_POOLS = 32,
+    CONFIG_MAX_POOL_SIZE = 256
+};
+
 enum accel {
     ACCEL_KVM,
     ACCEL_EMULATE,

@@ -21,7 +21,6 @@
 
 enum {
     LONGEST_HEADING = 49, /* libinih cuts longer ones short without a word */
-    MAX_POOLS = 256,
     NO_SECTION = -1,
 };
 
@@ -63,8 +62,8 @@ static int begin_pool(struct parser *parser, const char *name, struct error *err
     for (size_t i = 0; i < config->pool_count; i++)
         if (strcmp(config->pools[i].name, name) == 0)
             return error_set(err, ERROR_INVALID, "there already is a [pool %s]", name);
-    if (config->pool_count == MAX_POOLS)
-        return error_set(err, ERROR_INVALID, "there are more than %d pools", MAX_POOLS);
+    if (config->pool_count == CONFIG_MAX_POOLS)
+        return error_set(err, ERROR_INVALID, "there are more than %d pools", CONFIG_MAX_POOLS);
 
     config->pools = alloc_resize(config->pools, ++config->pool_count, sizeof(*config->pools));
     *last_pool(parser) = (struct pool_config){.name = alloc_string(name), .size = 1};

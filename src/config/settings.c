@@ -18,7 +18,6 @@ enum kind {
 enum {
     DAY_S = 24 * 60 * 60,
     MAX_DURATION_S = 3650 * DAY_S,
-    MAX_POOL_SIZE = 4096,
     MAX_SANDBOXES = 1000000,
     EMULATOR_MIN_MEMORY_MIB = 512,
     EMULATOR_MAX_MEMORY_MIB = 512 * 1024,
@@ -80,7 +79,7 @@ static const struct setting settings[] = {
     {SECTION_DEFAULTS, "cpus",              FIELD(shape.cpus),            CPUS(1)},
     {SECTION_DEFAULTS, "memory_mib",        FIELD(shape.memory_mib),      MEMORY(512)},
     {SECTION_DEFAULTS, "disk_mib",          FIELD(shape.disk_mib),        DISK(8192)},
-    {SECTION_DEFAULTS, "pool_size",         FIELD(pool_size),             NUMBER(2, 0, MAX_POOL_SIZE)},
+    {SECTION_DEFAULTS, "pool_size",         FIELD(pool_size),             NUMBER(2, 0, CONFIG_MAX_POOL_SIZE)},
     {SECTION_DEFAULTS, "exec_timeout_s",    FIELD(exec_timeout_s),        SECONDS(0)},
     {SECTION_DEFAULTS, "idle_pause_s",      FIELD(idle_pause_s),          SECONDS(0)},
     {SECTION_DEFAULTS, "idle_hibernate_s",  FIELD(idle_hibernate_s),      SECONDS(0)},
@@ -96,7 +95,7 @@ static const struct setting settings[] = {
     {SECTION_POOL,     "cpus",              POOL_FIELD(shape.cpus),       CPUS(0)},
     {SECTION_POOL,     "memory_mib",        POOL_FIELD(shape.memory_mib), MEMORY(0)},
     {SECTION_POOL,     "disk_mib",          POOL_FIELD(shape.disk_mib),   DISK(0)},
-    {SECTION_POOL,     "size",              POOL_FIELD(size),             NUMBER(0, 0, MAX_POOL_SIZE)},
+    {SECTION_POOL,     "size",              POOL_FIELD(size),             NUMBER(0, 0, CONFIG_MAX_POOL_SIZE)},
 };
 /* clang-format on */
 
