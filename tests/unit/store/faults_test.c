@@ -356,6 +356,12 @@ static bool survive_fault(long call)
     struct remains remains = cut_power(CUT_NOTHING_EARLY);
     leave();
     assert_restores(story.rig.store, rig_named(&story.rig, "new"), &story.vmm.content);
+
+    /* What a dead disk would not remove stays until the next start. */
+    if (fault.lasts && fault.number == EIO) {
+        checkpoint_release(&story.vmm.base);
+        rig_reopen(&story.rig);
+    }
     assert_sound(&story.rig);
     end_story();
     assert_survived(&remains);
