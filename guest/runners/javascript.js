@@ -3,11 +3,11 @@
 //
 // Cells go through V8's own REPL mode, by way of an inspector session inside this process. That
 // gives top-level await, the last expression's value, and `let` and `const` that can be declared
-// again, with no rewriting of the code, so that lines and columns stay true.
+// again, with no parser here, and with true lines and columns.
 "use strict";
 
 const inspector = require("node:inspector");
-const { createRequire } = require("node:module");
+const Module = require("node:module");
 const net = require("node:net");
 const path = require("node:path");
 const util = require("node:util");
@@ -15,6 +15,7 @@ const vm = require("node:vm");
 
 const CONTROL_FD = 3;
 const OBJECT_GROUP = "cell";
+const IMPORT_STAND_IN = "$mport"; // as long as the keyword, so that columns stay true
 const BRIDGE = Symbol.for("hutch.bridge");
 const JUPYTER_DISPLAY = Symbol.for("Jupyter.display");
 const REPR_METHODS = {
@@ -30,7 +31,6 @@ const REPR_METHODS = {
 const control = new net.Socket({ fd: CONTROL_FD });
 const session = new inspector.Session();
 const bridge = {};
-let cellCount = 0;
 let cell = null; // the one that is running
 
 function send(message) {
@@ -123,9 +123,34 @@ function conclude(concluded, failure, { result, exceptionDetails: details } = {}
     .catch((error) => finish(concluded, describeError(error, concluded.name, null)));
 }
 
-function run(code) {
-  const started = (cell = { name: `<cell-${++cellCount}>` });
-  const expression = `${code}\n//# sourceURL=${started.name}`;
+function compiles(code) {
+  try {
+    return Boolean(new vm.Script(`(async () => {${code}\n})`));
+  } catch {
+    return false;
+  }
+}
+
+// Node refuses import() in what the inspector evaluates, so a function stands in. V8's parser tells
+// which matches are calls: there an expression fits and a stray "@" does not, as it would in text.
+function redirectImports(code) {
+  return code.replace(/(?<![\w$])import(?=\s*\()/g, (keyword, at) => {
+    const fits = (text) => compiles(code.slice(0, at) + text + code.slice(at + keyword.length));
+    return fits("(0, f)") && !fits("@") ? IMPORT_STAND_IN : keyword;
+  });
+}
+
+// Both require() and import() find modules as they would from this file.
+function provideModules(filename) {
+  const importer = new Module(filename);
+  importer._compile("module.exports = (specifier, options) => import(specifier, options);", filename);
+  Object.defineProperty(globalThis, IMPORT_STAND_IN, { value: importer.exports });
+  globalThis.require = Module.createRequire(filename);
+}
+
+function run(number, code) {
+  const started = (cell = { name: `<cell-${number}>` });
+  const expression = `${redirectImports(code)}\n//# sourceURL=${started.name}`;
 
   // Only a script that vm runs can be stopped by SIGINT in the middle of a loop.
   bridge.evaluate = () => {
@@ -167,12 +192,12 @@ function serve() {
   control.on("data", (chunk) => {
     received = Buffer.concat([received, chunk]);
     const start = received.indexOf("\n") + 1;
-    const [size, seed] = received.toString("ascii", 0, start).trim().split(" ");
+    const [number, size, seed] = received.toString("ascii", 0, start).trim().split(" ");
     if (start === 0 || received.length < start + Number(size)) return;
     const code = received.toString("utf8", start);
     received = Buffer.alloc(0);
     if (seed !== "-") reseed(seed);
-    run(code);
+    run(number, code);
   });
 }
 
@@ -191,7 +216,7 @@ function main() {
     bridge.objectId = result.objectId;
   });
 
-  globalThis.require = createRequire(path.join(process.cwd(), "cell.js"));
+  provideModules(path.join(process.cwd(), "cell.js"));
   globalThis.display = (...values) => values.forEach((value) => show(value, false));
 
   // Output must be in the pipes by the time that a cell is said to have ended.

@@ -6,8 +6,9 @@ an image has, from 3.8 on, and imports little until a cell needs it, since its s
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` would bring in enum
-import ast
+import _ast as ast  # `ast` and `signal` would bring in enum, and double the time to start
+import _signal  # type: ignore[import-not-found]
+import _thread
 import builtins
 import io
 import os
@@ -33,31 +34,32 @@ REPR_METHODS = {
     "_repr_jpeg_": "image/jpeg",
     "_repr_json_": "application/json",
 }
+JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x20)}
+JSON_ESCAPES.update({ord("\n"): "\\n", ord('"'): '\\"', ord("\\"): "\\\\"})
 
 
 class Agent:
     """The socket to the agent, and the interrupts that must not tear a line on it."""
 
     def __init__(self) -> None:
-        import _thread
-
         self.fd = os.dup(CONTROL_FD)  # which subprocesses do not inherit
         os.close(CONTROL_FD)
         self.reader = io.BufferedReader(io.FileIO(self.fd, "r"))
         self.pid = os.getpid()
         self.lock = _thread.allocate_lock()
-        self.thread_id = _thread.get_ident
-        self.main_thread = self.thread_id()
+        self.main_thread = _thread.get_ident()
         self.in_cell = False
         self.interruptible = False
         self.interrupt_is_due = False
 
-    def receive(self) -> tuple[str, bool] | None:
-        """The next cell's code, and whether the machine may have been cloned since the last."""
+    def receive(self) -> tuple[int, str, bool] | None:
+        """The next cell's number and code, and whether the machine may have been cloned."""
         header = self.reader.readline().split()
         if not header:
             return None
-        return self.reader.read(int(header[0])).decode("utf-8-sig", "replace"), header[1] != b"-"
+        number, size, seed = header
+        code = self.reader.read(int(size)).decode("utf-8", "replace").lstrip("\ufeff")
+        return int(number), code, seed != b"-"
 
     def on_interrupt(self, _number: int, _frame: object) -> None:
         if self.interruptible:
@@ -85,7 +87,7 @@ class Agent:
         """What threads show between cells, and what forked children show, has nowhere to go."""
         if os.getpid() != self.pid:
             return
-        resume = self.interruptible and self.thread_id() == self.main_thread
+        resume = self.interruptible and _thread.get_ident() == self.main_thread
         if resume:
             self.interruptible = False
         with self.lock:
@@ -115,22 +117,19 @@ def to_json(value: object) -> str:
     return '"' + str(value).translate(JSON_ESCAPES) + '"'
 
 
-JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x20)}
-JSON_ESCAPES.update({ord("\n"): "\\n", ord('"'): '\\"', ord("\\"): "\\\\"})
-
-
 class ImportHooks:
     """Adapts a module just after a cell first imports it."""
 
     def __init__(self) -> None:
-        self.hooks: dict[str, Callable[[Any], None]] = {}
+        self.hooks: dict[str, tuple[str, Callable[[Any], None]]] = {}
         sys.meta_path.insert(0, self)
 
-    def after(self, name: str, hook: Callable[[Any], None]) -> None:
+    def after(self, name: str, landmark: str, hook: Callable[[Any], None]) -> None:
+        """The attribute `landmark` tells the module from a file of the user's that hides it."""
         if name in sys.modules:
             hook(sys.modules[name])
         else:
-            self.hooks[name] = hook
+            self.hooks[name] = landmark, hook
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
@@ -143,12 +142,12 @@ class ImportHooks:
         if not hasattr(loader, "exec_module"):
             return spec
         execute = loader.exec_module
+        landmark, hook = self.hooks[name]
 
         def execute_and_adapt(module: types.ModuleType) -> None:
             execute(module)
-            # A file of the user's own that hides the module is none of our business.
-            if module.__name__ == name and (name == "random") == hasattr(module, "_inst"):
-                self.hooks[name](module)
+            if module.__name__ == name and hasattr(module, landmark):
+                hook(module)
 
         loader.exec_module = execute_and_adapt
         return spec
@@ -164,8 +163,8 @@ class Generators:
         self.numpy_seed: Callable[[], None] | None = None
         self.numpy_bits: list[Any] = []
         self.prune_at = self.FEWEST_TO_PRUNE
-        imports.after("random", self.adapt_random)
-        imports.after("numpy.random", self.adapt_numpy)
+        imports.after("random", "_inst", self.adapt_random)
+        imports.after("numpy.random", "default_rng", self.adapt_numpy)
 
     def reseed(self) -> None:
         for generator in list(self.standard.values()):
@@ -242,7 +241,7 @@ class Display:
 
     def __init__(self, agent: Agent, imports: ImportHooks) -> None:
         self.agent = agent
-        imports.after("matplotlib", self.adapt_matplotlib)
+        imports.after("matplotlib", "rcParams", self.adapt_matplotlib)
 
     def display(self, *values: object) -> None:
         """Adds each value to the cell's results."""
@@ -280,7 +279,7 @@ class Display:
 
     def adapt_matplotlib(self, matplotlib: Any) -> None:
         """The backend is Agg with a show() that works. Subprocesses are left with their own."""
-        if "MPLBACKEND" in os.environ or not hasattr(matplotlib, "rcParams"):
+        if "MPLBACKEND" in os.environ:
             return
         from importlib import import_module
 
@@ -313,13 +312,12 @@ class Notebook:
         self.agent = Agent()
         self.generators = Generators(imports)
         self.output = Display(self.agent, imports)
-        self.count = 0
         self.sources: dict[str, Any] = {}
         self.loop: Any = None
         self.runner_module = sys.modules["__main__"]  # which would otherwise be collected
         self.module = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(builtins)["display"] = self.output.display
-        imports.after("linecache", self.adapt_linecache)
+        imports.after("linecache", "cache", self.adapt_linecache)
 
     def adapt_linecache(self, linecache: Any) -> None:
         """Tracebacks and inspect.getsource() read cells from there."""
@@ -328,14 +326,12 @@ class Notebook:
 
     def serve(self) -> None:
         while cell := self.agent.receive():
-            code, cloned = cell
+            number, code, cloned = cell
             if cloned:
                 self.generators.reseed()
-            self.run(code)
+            self.run(code, f"{CELL_PREFIX}{number}>")
 
-    def run(self, code: str) -> None:
-        self.count += 1
-        name = f"{CELL_PREFIX}{self.count}>"
+    def run(self, code: str, name: str) -> None:
         self.sources[name] = (len(code), None, io.StringIO(code, None).readlines(), name)
         _signal.signal(_signal.SIGINT, self.agent.on_interrupt)
         self.agent.mark(in_cell=True)

@@ -130,7 +130,8 @@ static void send_code(struct cell *cell)
         text_hex(seed, (struct bytes){random, sizeof(random)});
         cell->context->cloned = cloned;
     }
-    buffer_printf(&message, "%zu %s\n", code.size, seed);
+    buffer_printf(&message, "%ju %zu %s\n", (uintmax_t)cell->context->execution_count + 1,
+                  code.size, seed);
     buffer_append(&message, code.data, code.size);
     enter(cell, CELL_STARTING, control.deadline = clock_deadline(START_TIMEOUT_MS));
     if (stream_write(&control, message.data, message.size, &err) < 0 && err.code == ERROR_TIMEOUT)
