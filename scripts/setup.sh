@@ -26,7 +26,7 @@ build=("${compile[@]}" "${guest[@]}" "${run[@]}")
 packages_for() {
     case $1 in
     build) echo "${build[@]}" ;;
-    test) echo "${build[@]}" libcmocka-dev curl tmux umoci python3-{pytest,yaml,jsonschema} ;;
+    test) echo "${build[@]}" libcmocka-dev acpica-tools curl tmux umoci python3-{pytest,yaml,jsonschema} ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
     bench) echo "${build[@]}" python3 crun runc umoci ;;
     all) for job in test lint bench; do packages_for $job; done ;;

@@ -47,6 +47,11 @@ enum vmm_message {
      * vmm_save_descriptor. When it answers, it holds no writable descriptor or mapping of any layer
      * that the manifest names. If it fails, it goes on with the layers that it had.
      * Answered with PAUSE_NS.
+     *
+     * A template takes two saves. After one with REHEARSE, have the guest do just what a fresh
+     * clone will. The next save is then one flat layer, and lists the pages that were touched in
+     * between. A restore of it, or of any checkpoint that descends from it, maps those ahead of
+     * time.
      */
     VMM_SAVE = 4,
 
@@ -102,4 +107,5 @@ enum vmm_field {
     VMM_FIELD_PAUSE_NS = 14,
     VMM_FIELD_MEMORY_USED = 15, /* bytes of guest memory that are private to this VMM */
     VMM_FIELD_DISK_USED = 16,   /* bytes of the disk that hold data, in all layers */
+    VMM_FIELD_REHEARSE = 17,
 };

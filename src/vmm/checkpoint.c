@@ -4,6 +4,29 @@
 #include "base/fd.h"
 #include "vmm/layout.h"
 #include "vmm/snapshot/record.h"
+#include "vmm/snapshot/working_set.h"
+
+static int record_working_set(struct microvm *machine, struct error *err)
+{
+    AUTO(working_set_free) struct working_set set = {0};
+
+    if (working_set_collect(&set, &machine->memory, &machine->ram.pagemap, machine->watcher_fd >= 0,
+                            err) < 0)
+        return -1;
+    fd_close(&machine->watcher_fd);
+    machine->working_set.size = 0;
+    working_set_encode(&set, &machine->working_set);
+    return 0;
+}
+
+static void map_working_set(struct microvm *machine, struct bytes record)
+{
+    AUTO(working_set_free) struct working_set set = {0};
+
+    working_set_decode(&set, record);
+    working_set_map(&set, &machine->memory, machine->vcpus.each[0].fd);
+    working_set_encode(&set, &machine->working_set);
+}
 
 static int describe_state(struct microvm *machine, struct manifest *manifest, struct error *err)
 {
@@ -13,7 +36,10 @@ static int describe_state(struct microvm *machine, struct manifest *manifest, st
     devices_save(machine->devices, &devices);
     if (vm_state_capture(state, &machine->vm, &machine->vcpus, err) < 0)
         return -1;
-    state_record_encode(state, buffer_bytes(&devices), &manifest->state);
+    state_record_encode(
+        state,
+        &(struct state_attachments){buffer_bytes(&devices), buffer_bytes(&machine->working_set)},
+        &manifest->state);
     cpuid_brand(&machine->vm.cpuid, manifest->cpu);
     return 0;
 }
@@ -41,10 +67,11 @@ int microvm_save(struct microvm *machine, const struct save_target *target, stru
 
     if (atomic_load(&machine->stopping))
         return error_set(err, ERROR_CRASHED, "the guest has stopped");
-    if (describe_state(machine, &manifest, err) < 0 ||
+    if ((machine->rehearsing && record_working_set(machine, err) < 0) ||
+        describe_state(machine, &manifest, err) < 0 ||
         devices_describe_disk(machine->devices, &manifest, err) < 0 ||
-        ram_write_layer(&machine->ram, &target->memory_id, target->memory_writer, &plan, &manifest,
-                        err) < 0 ||
+        ram_write_layer(&machine->ram, &target->memory_id, target->memory_writer,
+                        machine->rehearsing, &plan, &manifest, err) < 0 ||
         write_manifest(&manifest, target->manifest_fd, err) < 0)
         return -1;
 
@@ -56,6 +83,9 @@ int microvm_save(struct microvm *machine, const struct save_target *target, stru
     devices_seal_disk(machine->devices,
                       &(struct disk_top){target->top_id, fd_take(target->top_writer),
                                          fd_take(target->top_reader)});
+    machine->rehearsing = target->rehearse;
+    if (machine->rehearsing)
+        working_set_begin_rehearsal(&machine->memory, &machine->watcher_fd);
     return 0;
 }
 
@@ -63,16 +93,19 @@ int microvm_restore(struct microvm *machine, const struct microvm_source *source
 {
     const struct manifest *manifest = source->manifest;
     AUTO_FREE struct vm_state *state = NEW(struct vm_state);
-    struct bytes devices;
+    struct state_attachments attached;
 
-    if (state_record_decode(buffer_bytes(&manifest->state), manifest->shape.cpus, state, &devices,
+    fd_close(&machine->watcher_fd);
+
+    if (state_record_decode(buffer_bytes(&manifest->state), manifest->shape.cpus, state, &attached,
                             err) < 0 ||
         microvm_assemble(machine, source, err) < 0 ||
         ram_load(&machine->ram, manifest, source->layer_fds, err) < 0 ||
         vm_state_load(state, &machine->vm, &machine->vcpus, err) < 0 ||
-        devices_restore(machine->devices, devices, err) < 0)
+        devices_restore(machine->devices, attached.devices, err) < 0)
         return error_wrap(err, "restoring the checkpoint");
 
+    map_working_set(machine, attached.working_set);
     random_fill(machine->ram.base + LAYOUT_GENERATION_ID, GENERATION_ID_SIZE);
     vm_interrupt(&machine->vm, GENERATION_IRQ);
     microvm_resume(machine);

@@ -12,6 +12,7 @@ struct save_target {
     struct id top_id;
     int *top_writer;
     int *top_reader;
+    bool rehearse; /* the next save is to hold the working set of what the guest does until then */
 };
 
 /* The machine must be paused. After a failure it is as it was, unless it has stopped. */

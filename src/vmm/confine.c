@@ -3,13 +3,14 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <linux/kvm.h>
+#include <linux/userfaultfd.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/alloc.h"
 #include "jail/enter.h"
 #include "vmm/devices/devices.h"
-#include "vmm/snapshot/pagemap.h"
+#include "vmm/snapshot/working_set.h"
 
 enum {
     MAX_FILES = 2048
@@ -31,6 +32,11 @@ static const struct jail_rule RULES[] = {
     JAIL_ALLOW(ftruncate),
     ALLOW_IOCTL(BLKGETSIZE64),
     ALLOW_IOCTL(PAGEMAP_SCAN_REQUEST),
+
+    /* Working sets. Only a VMM that has booted its guest still has a userfaultfd. */
+    JAIL_ALLOW_IF(madvise, 2, MADV_POPULATE_WRITE),
+    ALLOW_IOCTL(PRE_FAULT_REQUEST),
+    ALLOW_IOCTL(UFFDIO_REGISTER),
 
     /* Putting the machine together */
     ALLOW_IOCTL(KVM_SET_USER_MEMORY_REGION),

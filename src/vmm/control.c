@@ -121,6 +121,7 @@ static int serve_save(struct control *control, struct error *err)
         .memory_reader = &request->fds[VMM_SAVE_MEMORY_READER],
         .top_writer = &request->fds[VMM_SAVE_TOP_WRITER],
         .top_reader = &request->fds[VMM_SAVE_TOP_READER],
+        .rehearse = read_u32(request, VMM_FIELD_REHEARSE),
     };
 
     if (expect_descriptors(request, VMM_SAVE_DESCRIPTORS, err) < 0 ||

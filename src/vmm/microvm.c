@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/id.h"
 #include "vmm/layout.h"
+#include "vmm/snapshot/working_set.h"
 
 enum {
     PMEM_ALIGNMENT = 2 * MIB,
@@ -114,6 +115,7 @@ int microvm_create(struct microvm *machine, int kvm_fd, int console_fd, struct e
     const struct device_hooks hooks = {machine, raise_interrupt, release_memory};
 
     machine->paused = true;
+    machine->watcher_fd = working_set_open_watcher();
     machine->stopped_fd = eventfd(0, EFD_CLOEXEC);
     machine->ignored_fd = eventfd(0, EFD_CLOEXEC);
     if (machine->stopped_fd < 0 || machine->ignored_fd < 0)
@@ -164,7 +166,7 @@ static int add_dax_image(struct microvm *machine, struct devices_config *config,
 
     region.host = mmap(NULL, region.size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (region.host == MAP_FAILED ||
-        mmap(region.host, machine->image_size, PROT_READ, MAP_SHARED | MAP_FIXED, config->image_fd,
+        mmap(region.host, machine->image_size, PROT_READ, MAP_PRIVATE | MAP_FIXED, config->image_fd,
              0) == MAP_FAILED)
         return error_errno(err, "mapping the image");
     config->image_address = region.address;

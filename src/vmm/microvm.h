@@ -23,6 +23,10 @@ struct microvm {
     bool started;
     bool paused;
 
+    struct buffer working_set; /* as a record; it is handed down from checkpoint to checkpoint */
+    bool rehearsing;
+    int watcher_fd; /* for a rehearsal; -1 once there can be none */
+
     int ignored_fd; /* an eventfd for writes that need no answer; nobody reads it */
 
     atomic_bool stopping;

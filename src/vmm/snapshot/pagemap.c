@@ -31,8 +31,8 @@ static void add_pages(struct extent_table *found, uint64_t page, uint64_t count)
     extent_table_append(found, (struct extent){page, count, 0, page});
 }
 
-static int find_by_scanning(int fd, uintptr_t base, uint32_t pages, struct extent_table *found,
-                            struct error *err)
+static int find_by_scanning(int fd, enum page_kind kind, uintptr_t base, uint32_t pages,
+                            struct extent_table *found, struct error *err)
 {
     AUTO_FREE struct scanned_range *ranges = alloc_array(RANGES_PER_SCAN, sizeof(*ranges));
     struct pagemap_scan scan = {
@@ -41,7 +41,7 @@ static int find_by_scanning(int fd, uintptr_t base, uint32_t pages, struct exten
         .end = base + (uint64_t)pages * LAYER_PAGE_SIZE,
         .vec = (uintptr_t)ranges,
         .vec_len = RANGES_PER_SCAN,
-        .category_inverted = CATEGORY_FILE,
+        .category_inverted = kind == PAGES_PRIVATE ? CATEGORY_FILE : 0,
         .category_mask = CATEGORY_FILE,
         .category_anyof_mask = CATEGORY_PRESENT | CATEGORY_SWAPPED,
     };
@@ -58,8 +58,8 @@ static int find_by_scanning(int fd, uintptr_t base, uint32_t pages, struct exten
     return 0;
 }
 
-static int find_by_reading(int fd, uintptr_t base, uint32_t pages, struct extent_table *found,
-                           struct error *err)
+static int find_by_reading(int fd, enum page_kind kind, uintptr_t base, uint32_t pages,
+                           struct extent_table *found, struct error *err)
 {
     AUTO_FREE uint64_t *entries =
         alloc_resize(NULL, MIN(pages, ENTRIES_PER_READ), sizeof(*entries));
@@ -71,17 +71,18 @@ static int find_by_reading(int fd, uintptr_t base, uint32_t pages, struct extent
         if (fd_pread_all(fd, entries, count * sizeof(*entries), offset, err) < 0)
             return error_wrap(err, "reading the page map");
         for (uint32_t i = 0; i < count; i++)
-            if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) && !(entries[i] & ENTRY_FILE))
+            if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) &&
+                (entries[i] & ENTRY_FILE ? PAGES_SHARED : PAGES_PRIVATE) == kind)
                 add_pages(found, first + i, 1);
     }
     return 0;
 }
 
-int pagemap_find_private(const struct pagemap *pagemap, const uint8_t *base, uint32_t pages,
-                         struct extent_table *found, struct error *err)
+int pagemap_find(const struct pagemap *pagemap, enum page_kind kind, const uint8_t *base,
+                 uint32_t pages, struct extent_table *found, struct error *err)
 {
-    return pagemap->scans ? find_by_scanning(pagemap->fd, (uintptr_t)base, pages, found, err)
-                          : find_by_reading(pagemap->fd, (uintptr_t)base, pages, found, err);
+    return pagemap->scans ? find_by_scanning(pagemap->fd, kind, (uintptr_t)base, pages, found, err)
+                          : find_by_reading(pagemap->fd, kind, (uintptr_t)base, pages, found, err);
 }
 
 /* A page map that belongs to another process, or that a sandbox fakes, lists nothing at all. */
@@ -100,7 +101,7 @@ static bool sees_a_write(const struct pagemap *pagemap)
         return false;
     madvise(base, PAGES * LAYER_PAGE_SIZE, MADV_NOHUGEPAGE);
     *(volatile uint8_t *)&base[WRITTEN * LAYER_PAGE_SIZE] = 1;
-    bool seen = pagemap_find_private(pagemap, base, PAGES, &found, &ignored) == 0 &&
+    bool seen = pagemap_find(pagemap, PAGES_PRIVATE, base, PAGES, &found, &ignored) == 0 &&
                 found.count == 1 && found.extents[0].page == WRITTEN && found.extents[0].count == 1;
     munmap(base, PAGES * LAYER_PAGE_SIZE);
     return seen;

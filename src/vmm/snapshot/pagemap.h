@@ -1,13 +1,18 @@
-/*
- * Finds the pages of a private mapping that this process has its own copy of, whoever wrote them:
- * the guest, a device or the kernel. It may also list pages of anonymous memory that were only
- * read.
- */
+/* Asks the kernel what is mapped where in a private mapping of this process. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "format/extent.h"
+
+enum page_kind {
+    /*
+     * This process has its own copy, whoever wrote it: the guest, a device or the kernel. Pages of
+     * anonymous memory count even if they were only read.
+     */
+    PAGES_PRIVATE,
+    PAGES_SHARED, /* mapped, and still the file's */
+};
 
 struct pagemap {
     int fd;
@@ -17,9 +22,9 @@ struct pagemap {
 /* Call it in the final process, before the jail. It checks that a written page is seen. */
 int pagemap_open(struct pagemap *pagemap, struct error *err);
 
-/* Appends the private pages as extents in layer 0, each with its page as its offset. */
-int pagemap_find_private(const struct pagemap *pagemap, const uint8_t *base, uint32_t pages,
-                         struct extent_table *found, struct error *err);
+/* Appends the pages of that kind as extents in layer 0, each with its page as its offset. */
+int pagemap_find(const struct pagemap *pagemap, enum page_kind kind, const uint8_t *base,
+                 uint32_t pages, struct extent_table *found, struct error *err);
 
 /* From linux/fs.h of Linux 6.7, which is newer than the oldest headers that Hutch builds with. */
 struct pagemap_scan {

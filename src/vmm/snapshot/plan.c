@@ -88,7 +88,7 @@ static void absorb_layers(const struct memory_facts *facts, struct extent_table 
     struct extent_table next = {0};
 
     list_changes(facts, table, &changes);
-    uint64_t absorbed = stack_choose_absorbed(facts->stack, &changes);
+    uint64_t absorbed = facts->flat ? UINT32_MAX : stack_choose_absorbed(facts->stack, &changes);
     for (size_t i = 0; i < table->count; i++) {
         struct extent extent = table->extents[i];
 
@@ -101,15 +101,18 @@ static void absorb_layers(const struct memory_facts *facts, struct extent_table 
 
 /*
  * Moves into the new layer, with all that lies between them, extents that are at most `reach` pages
- * apart. An old extent takes part only if it has at most `largest_old` pages.
+ * apart. An old extent takes part only if it has at most `largest_old` pages. It stops once the
+ * table is down to `enough` extents.
  */
-static void merge_neighbours(struct extent_table *table, uint32_t reach, uint32_t largest_old)
+static void merge_neighbours(struct extent_table *table, uint32_t reach, uint32_t largest_old,
+                             size_t enough)
 {
     AUTO_EXTENTS struct extent_table merged = {0};
     const struct extent *last = NULL;
+    size_t left = table->count;
     uint64_t done = 0;
 
-    for (size_t i = 0; i < table->count; i++) {
+    for (size_t i = 0; i < table->count && left > enough; i++) {
         const struct extent *extent = &table->extents[i];
 
         if (extent->layer != NEW_LAYER && extent->count > largest_old)
@@ -118,6 +121,7 @@ static void merge_neighbours(struct extent_table *table, uint32_t reach, uint32_
             extent_table_append(&merged,
                                 range(MAX(last->page, done), extent_end(extent), NEW_LAYER));
             done = extent_end(extent);
+            left -= (size_t)(extent - last);
         }
         last = extent;
     }
@@ -148,9 +152,9 @@ void memory_plan_make(struct memory_plan *plan, const struct memory_facts *facts
     apply_changes(facts, &content);
     lay_over(&table, &content);
     absorb_layers(facts, &table);
-    merge_neighbours(&table, NEAR_PAGES, 0);
+    merge_neighbours(&table, NEAR_PAGES, 0, 0);
     for (uint32_t reach = NEAR_PAGES; table.count > facts->max_extents; reach += reach / 2)
-        merge_neighbours(&table, reach, reach);
+        merge_neighbours(&table, reach, reach, facts->max_extents);
 
     *plan = (struct memory_plan){0};
     plan->layer_pages = list_changes(facts, &table, &plan->changes);

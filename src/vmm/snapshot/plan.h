@@ -16,6 +16,7 @@ struct memory_facts {
     const struct extent_table *private_pages; /* all others equal the stack's */
     const struct extent_table *freed_pages; /* unless they are private too, they may become zero */
     size_t max_extents;
+    bool flat; /* absorb every layer */
 };
 
 struct memory_plan {

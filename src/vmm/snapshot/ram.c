@@ -119,7 +119,7 @@ int ram_private_size(const struct ram *ram, uint64_t *size, struct error *err)
 {
     AUTO_EXTENTS struct extent_table found = {0};
 
-    if (pagemap_find_private(&ram->pagemap, ram->base, ram->pages, &found, err) < 0)
+    if (pagemap_find(&ram->pagemap, PAGES_PRIVATE, ram->base, ram->pages, &found, err) < 0)
         return -1;
     *size = 0;
     for (size_t i = 0; i < found.count; i++)
@@ -170,7 +170,7 @@ static int write_pages(const struct ram *ram, const struct memory_plan *plan, in
     return 0;
 }
 
-int ram_write_layer(const struct ram *ram, const struct id *id, int writer,
+int ram_write_layer(const struct ram *ram, const struct id *id, int writer, bool flat,
                     struct memory_plan *plan, struct manifest *manifest, struct error *err)
 {
     AUTO_EXTENTS struct extent_table private_pages = {0};
@@ -181,10 +181,11 @@ int ram_write_layer(const struct ram *ram, const struct id *id, int writer,
         .stack = &ram->stack,
         .private_pages = &private_pages,
         .freed_pages = &freed_pages,
-        .max_extents = RAM_MAX_EXTENTS,
+        .max_extents = flat ? RAM_MAX_FLAT_EXTENTS : RAM_MAX_EXTENTS,
+        .flat = flat,
     };
 
-    if (pagemap_find_private(&ram->pagemap, ram->base, ram->pages, &private_pages, err) < 0)
+    if (pagemap_find(&ram->pagemap, PAGES_PRIVATE, ram->base, ram->pages, &private_pages, err) < 0)
         return -1;
     list_freed(ram, &freed_pages);
     memory_plan_make(plan, &facts);

@@ -11,7 +11,8 @@
 #include "vmm/snapshot/plan.h"
 
 enum {
-    RAM_MAX_EXTENTS = 1024
+    RAM_MAX_EXTENTS = 1024,
+    RAM_MAX_FLAT_EXTENTS = 32,
 };
 
 struct ram {
@@ -40,9 +41,10 @@ int ram_private_size(const struct ram *ram, uint64_t *size, struct error *err);
 /*
  * A checkpoint takes two steps, and nothing may touch the memory until both are done. The first
  * writes the layer `id` to an empty file and describes the memory in the manifest. It may fail, and
- * the second may be left out, with no harm done. The caller frees the plan.
+ * the second may be left out, with no harm done. The caller frees the plan. A `flat` layer holds
+ * all of the memory, in few extents: it is slow to write and quick to restore.
  */
-int ram_write_layer(const struct ram *ram, const struct id *id, int writer,
+int ram_write_layer(const struct ram *ram, const struct id *id, int writer, bool flat,
                     struct memory_plan *plan, struct manifest *manifest, struct error *err);
 
 /* Takes `reader`, the same file. If this fails, the memory is lost. */

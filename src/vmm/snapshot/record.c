@@ -15,6 +15,7 @@ enum state_tag {
     TAG_IOAPIC = 6,
     TAG_VCPU = 7,
     TAG_DEVICES = 8,
+    TAG_WORKING_SET = 9,
 };
 
 enum {
@@ -52,7 +53,8 @@ static void encode_vcpu(const struct vcpu_state *vcpu, struct buffer *record)
     wire_end(record, begun);
 }
 
-void state_record_encode(const struct vm_state *state, struct bytes devices, struct buffer *record)
+void state_record_encode(const struct vm_state *state, const struct state_attachments *attached,
+                         struct buffer *record)
 {
     wire_put_u64(record, TAG_VERSION, STATE_RECORD_VERSION);
     wire_put(record, TAG_CPUID, state->cpuid.entries,
@@ -63,7 +65,8 @@ void state_record_encode(const struct vm_state *state, struct bytes devices, str
     wire_put(record, TAG_IOAPIC, &state->ioapic, sizeof(state->ioapic));
     for (unsigned i = 0; i < state->vcpu_count; i++)
         encode_vcpu(&state->vcpus[i], record);
-    wire_put(record, TAG_DEVICES, devices.data, devices.size);
+    wire_put(record, TAG_WORKING_SET, attached->working_set.data, attached->working_set.size);
+    wire_put(record, TAG_DEVICES, attached->devices.data, attached->devices.size);
 }
 
 static int damaged(struct error *err, const char *part)
@@ -126,7 +129,7 @@ static int decode_vcpus(struct bytes record, unsigned cpus, struct vm_state *sta
 }
 
 int state_record_decode(struct bytes record, unsigned cpus, struct vm_state *state,
-                        struct bytes *devices, struct error *err)
+                        struct state_attachments *attached, struct error *err)
 {
     uint64_t version = wire_u64(record, TAG_VERSION, 0);
 
@@ -145,7 +148,8 @@ int state_record_decode(struct bytes record, unsigned cpus, struct vm_state *sta
         return damaged(err, "clock");
     if (!wire_copy(record, TAG_IOAPIC, &state->ioapic, sizeof(state->ioapic)))
         return damaged(err, "IOAPIC");
-    if (!wire_find(record, TAG_DEVICES, devices))
+    attached->working_set = wire_bytes(record, TAG_WORKING_SET);
+    if (!wire_find(record, TAG_DEVICES, &attached->devices))
         return damaged(err, "record of devices");
     return decode_vcpus(record, cpus, state, err);
 }

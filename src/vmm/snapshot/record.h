@@ -8,8 +8,14 @@ enum {
     STATE_RECORD_VERSION = 1
 };
 
-/* `devices` is a record from devices_save(). */
-void state_record_encode(const struct vm_state *state, struct bytes devices, struct buffer *record);
+/* Records of other modules, which are carried as they are. */
+struct state_attachments {
+    struct bytes devices;
+    struct bytes working_set; /* may be empty */
+};
+
+void state_record_encode(const struct vm_state *state, const struct state_attachments *attached,
+                         struct buffer *record);
 
 /*
  * Accepts hostile bytes, into a zeroed `state`. On success the state has `cpus` vCPUs and uses
@@ -17,4 +23,4 @@ void state_record_encode(const struct vm_state *state, struct bytes devices, str
  * ERROR_CORRUPT, or ERROR_INCOMPATIBLE for a newer version.
  */
 int state_record_decode(struct bytes record, unsigned cpus, struct vm_state *state,
-                        struct bytes *devices, struct error *err);
+                        struct state_attachments *attached, struct error *err);

@@ -262,7 +262,7 @@ static void a_checkpoint_from_another_vendor_is_incompatible(void **state)
 {
     AUTO_FREE struct vm_state *machine = NEW(struct vm_state);
     AUTO_BUFFER struct buffer original = {0};
-    struct bytes devices;
+    struct state_attachments attached;
     struct error err;
 
     (void)state;
@@ -270,9 +270,9 @@ static void a_checkpoint_from_another_vendor_is_incompatible(void **state)
     assert_int_equal(save_parent(VMM_SAVE_DESCRIPTORS), VMM_DONE);
     original = saved.state;
     saved.state = (struct buffer){0};
-    assert_ok(state_record_decode(buffer_bytes(&original), 2, machine, &devices, &err), &err);
+    assert_ok(state_record_decode(buffer_bytes(&original), 2, machine, &attached, &err), &err);
     memcpy(&machine->cpuid.entries[0].ebx, "Else", 4);
-    state_record_encode(machine, devices, &saved.state);
+    state_record_encode(machine, &attached, &saved.state);
 
     restore_child();
     assert_said(child, VMM_FAILED, ERROR_INCOMPATIBLE, "it needs a CPU from Else");

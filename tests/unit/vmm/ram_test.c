@@ -25,6 +25,7 @@ static struct world {
     struct id ids[MAX_CHECKPOINTS];
     int layers[MAX_CHECKPOINTS];
     size_t count;
+    bool flat;
 } world;
 
 static void open_ram(struct ram *ram)
@@ -102,7 +103,7 @@ static int try_checkpoint(struct error *err)
 
     manifest_free(&world.manifest);
     world.manifest = (struct manifest){0};
-    if (ram_write_layer(&world.ram, &id, layer, &plan, &world.manifest, err) < 0)
+    if (ram_write_layer(&world.ram, &id, layer, world.flat, &plan, &world.manifest, err) < 0)
         return -1;
     return ram_adopt_layer(&world.ram, &id, dup(layer), &plan, err);
 }
@@ -251,6 +252,38 @@ static void scattered_writes_stay_within_the_cap_on_extents(void **state)
     }
 }
 
+static void a_flat_checkpoint_is_one_layer_of_few_extents_and_no_zeros(void **state)
+{
+    (void)state;
+    for (size_t page = 0; page < PAGES; page += 8) {
+        write_pages(page, 1, 1);
+        if (page == PAGES / 2)
+            checkpoint();
+    }
+    world.flat = true;
+    assert_int_equal(checkpoint(), PAGES / 8);
+    assert_int_equal(world.manifest.layer_count, 1);
+    assert_in_range(world.manifest.memory.count, 1, RAM_MAX_FLAT_EXTENTS);
+    assert_restores();
+}
+
+static void one_extent_too_many_costs_a_few_pages(void **state)
+{
+    enum {
+        STRIDE = 2 * PAGES / RAM_MAX_EXTENTS
+    };
+
+    (void)state;
+    write_pages(0, PAGES, 1);
+    checkpoint();
+    for (size_t page = 0; page < PAGES; page += STRIDE)
+        write_pages(page, 1, 2);
+    assert_int_equal(checkpoint(), PAGES / STRIDE);
+    write_pages(PAGES / 2 + STRIDE / 2, 1, 3);
+    assert_in_range(checkpoint(), 2, 2 * STRIDE);
+    assert_restores();
+}
+
 static void late_checkpoints_store_about_as_much_as_early_ones(void **state)
 {
     enum {
@@ -287,7 +320,8 @@ static void a_checkpoint_that_finds_no_room_loses_nothing(void **state)
     AUTO(manifest_free) struct manifest manifest = {0};
     AUTO_FD int full = memfd_create("full", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     assert_int_equal(fcntl(full, F_ADD_SEALS, F_SEAL_WRITE), 0);
-    assert_int_equal(ram_write_layer(&world.ram, &world.ids[0], full, &plan, &manifest, &err), -1);
+    assert_int_equal(
+        ram_write_layer(&world.ram, &world.ids[0], full, false, &plan, &manifest, &err), -1);
     assert_error(&err, ERROR_INTERNAL, "writing the guest's memory");
 
     assert_matches_model(&world.ram);
@@ -312,6 +346,8 @@ int main(void)
         TEST(pages_of_zeros_take_no_room),
         TEST(freed_pages_go_back_to_the_host_and_leave_the_checkpoint),
         TEST(scattered_writes_stay_within_the_cap_on_extents),
+        TEST(a_flat_checkpoint_is_one_layer_of_few_extents_and_no_zeros),
+        TEST(one_extent_too_many_costs_a_few_pages),
         TEST(late_checkpoints_store_about_as_much_as_early_ones),
         TEST(a_checkpoint_that_finds_no_room_loses_nothing),
     };

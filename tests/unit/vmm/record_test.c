@@ -16,9 +16,9 @@ enum {
 static int decode(struct bytes record, unsigned cpus, struct error *err)
 {
     AUTO_FREE struct vm_state *decoded = NEW(struct vm_state);
-    struct bytes devices;
+    struct state_attachments attached;
 
-    return state_record_decode(record, cpus, decoded, &devices, err);
+    return state_record_decode(record, cpus, decoded, &attached, err);
 }
 
 static void state_comes_back_as_it_was(void **state)
@@ -26,16 +26,19 @@ static void state_comes_back_as_it_was(void **state)
     AUTO_FREE struct vm_state *original = sample_state_new(SHAPE_MAX_CPUS);
     AUTO_FREE struct vm_state *decoded = NEW(struct vm_state);
     AUTO_BUFFER struct buffer record = {0};
-    struct bytes devices;
+    struct state_attachments attached;
     struct error err;
 
     (void)state;
-    state_record_encode(original, bytes_of_string("devices"), &record);
+    state_record_encode(
+        original, &(struct state_attachments){bytes_of_string("devices"), bytes_of_string("pages")},
+        &record);
     wire_put_string(&record, UINT16_MAX, "a field of a later Hutch");
-    assert_ok(state_record_decode(buffer_bytes(&record), SHAPE_MAX_CPUS, decoded, &devices, &err),
+    assert_ok(state_record_decode(buffer_bytes(&record), SHAPE_MAX_CPUS, decoded, &attached, &err),
               &err);
     assert_memory_equal(decoded, original, sizeof(*original));
-    assert_true(bytes_equal(devices, bytes_of_string("devices")));
+    assert_true(bytes_equal(attached.devices, bytes_of_string("devices")));
+    assert_true(bytes_equal(attached.working_set, bytes_of_string("pages")));
 }
 
 #define ASSERT_REFUSED(change, text)                                                               \
@@ -44,7 +47,7 @@ static void state_comes_back_as_it_was(void **state)
         AUTO_BUFFER struct buffer record = {0};                                                    \
         struct error err;                                                                          \
         (change);                                                                                  \
-        state_record_encode(sample, (struct bytes){0}, &record);                                   \
+        state_record_encode(sample, &(struct state_attachments){0}, &record);                      \
         assert_int_equal(decode(buffer_bytes(&record), CPUS, &err), -1);                           \
         assert_error(&err, ERROR_CORRUPT, text);                                                   \
     } while (0)
@@ -69,8 +72,8 @@ static void more_vcpus_than_there_is_room_for_are_refused(void **state)
     struct error err;
 
     (void)state;
-    state_record_encode(sample, (struct bytes){0}, &record);
-    state_record_encode(sample, (struct bytes){0}, &record);
+    state_record_encode(sample, &(struct state_attachments){0}, &record);
+    state_record_encode(sample, &(struct state_attachments){0}, &record);
     assert_int_equal(decode(buffer_bytes(&record), 2 * SHAPE_MAX_CPUS, &err), -1);
     assert_error(&err, ERROR_CORRUPT, "list of vCPUs");
 }
@@ -82,7 +85,7 @@ static void a_record_cut_short_anywhere_is_refused(void **state)
     struct error err;
 
     (void)state;
-    state_record_encode(sample, (struct bytes){0}, &record);
+    state_record_encode(sample, &(struct state_attachments){0}, &record);
     for (size_t size = 0; size < record.size; size++) {
         assert_int_equal(decode((struct bytes){record.data, size}, 1, &err), -1);
         assert_int_equal(err.code, ERROR_CORRUPT);
