@@ -6,7 +6,6 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/wire.h"
-#include "vmm/devices/lock.h"
 #include "vmm/devices/serial.h"
 #include "vmm/virtio/balloon.h"
 #include "vmm/virtio/block.h"

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/fd.h"
-#include "vmm/devices/lock.h"
 
 enum {
     FLUSH_DELAY_MS = 20,
@@ -39,7 +38,7 @@ static void on_flush_timer(void *context, uint32_t detail, uint32_t events)
 int serial_open(struct serial *serial, struct loop *loop, const struct device_hooks *hooks,
                 int console_fd, struct error *err)
 {
-    pthread_mutex_init(&serial->lock, NULL);
+    serial->lock = FAIR_LOCK_FREE;
     serial->hooks = hooks;
     serial->console.fd = console_fd;
     serial->flush_timer = loop_add_timer(loop_add_handler(loop, on_flush_timer, serial), err);
@@ -50,7 +49,6 @@ void serial_close(struct serial *serial)
 {
     flush(serial);
     fd_close(&serial->flush_timer);
-    pthread_mutex_destroy(&serial->lock);
 }
 
 /* The transmitter is always empty, which is the only thing that it interrupts for. */

@@ -7,6 +7,7 @@
 
 #include "format/console.h"
 #include "vmm/devices/devices.h"
+#include "vmm/devices/lock.h"
 #include "vmm/devices/loop.h"
 
 /* Saved as these bytes. Any values are safe. */
@@ -21,7 +22,7 @@ struct serial_registers {
 };
 
 struct serial {
-    pthread_mutex_t lock;
+    struct fair_lock lock;
     const struct device_hooks *hooks;
     struct serial_registers registers;
     bool restored;

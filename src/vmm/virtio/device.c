@@ -6,7 +6,6 @@
 
 #include "base/fd.h"
 #include "base/log.h"
-#include "vmm/devices/lock.h"
 #include "vmm/virtio/mmio.h"
 
 enum {
@@ -32,13 +31,10 @@ static void on_notify(void *context, uint32_t detail, uint32_t events)
 
 int virtio_open(struct virtio_device *device, const struct virtio_wiring *wiring, struct error *err)
 {
-    *device = (struct virtio_device){.wiring = *wiring, .paused = true};
+    *device = (struct virtio_device){.wiring = *wiring, .lock = FAIR_LOCK_FREE, .paused = true};
     device->handler = loop_add_handler(wiring->loop, on_notify, device);
     device->notify_fd = loop_add_bell(device->handler, err);
-    if (device->notify_fd < 0)
-        return -1;
-    pthread_mutex_init(&device->lock, NULL);
-    return 0;
+    return device->notify_fd < 0 ? -1 : 0;
 }
 
 void virtio_plug(struct virtio_device *device, const struct virtio_kind *kind, void *context,
@@ -64,20 +60,23 @@ void virtio_close(struct virtio_device *device)
 {
     clear_queues(device);
     fd_close(&device->notify_fd);
-    pthread_mutex_destroy(&device->lock);
 }
 
-/* The flag comes first, so that a busy device cannot keep winning the lock for another round. */
+static void set_paused(struct virtio_device *device, bool paused)
+{
+    LOCKED(&device->lock);
+    device->paused = paused;
+}
+
 void virtio_pause(struct virtio_device *device)
 {
-    device->paused = true;
-    LOCKED(&device->lock);
+    set_paused(device, true);
 }
 
 /* With EVENT_IDX, a driver that notified during the pause will not do so again. */
 void virtio_resume(struct virtio_device *device)
 {
-    device->paused = false;
+    set_paused(device, false);
     loop_ring_bell(device->notify_fd);
 }
 

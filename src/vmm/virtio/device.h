@@ -6,9 +6,9 @@
 
 #include <linux/virtio_config.h>
 #include <linux/virtio_ids.h>
-#include <stdatomic.h>
 
 #include "vmm/devices/devices.h"
+#include "vmm/devices/lock.h"
 #include "vmm/devices/loop.h"
 #include "vmm/virtio/queue.h"
 
@@ -57,13 +57,13 @@ struct virtio_device {
     struct virtio_wiring wiring;
     const struct loop_handler *handler; /* runs a round */
     int notify_fd;
-    atomic_bool paused;
 
     const struct virtio_kind *kind;
     void *context; /* the kind's */
     uint32_t config[VIRTIO_MAX_CONFIG_SIZE / sizeof(uint32_t)];
 
-    pthread_mutex_t lock; /* for all that follows, and for `context` */
+    struct fair_lock lock; /* for all that follows, and for `context` */
+    bool paused;
     uint32_t status;
     uint64_t driver_features;
     uint32_t device_features_selector;

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/wire.h"
-#include "vmm/devices/lock.h"
 
 enum {
     MMIO_MAGIC = 0x74726976, /* "virt" */

@@ -2,7 +2,6 @@
 
 #include "base/fd.h"
 #include "base/wire.h"
-#include "vmm/devices/lock.h"
 
 enum {
     QUEUE_RECEIVE, /* from the guest's point of view */

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/wait.h"
+#include "vmm/devices/lock.h"
 #include "vmm/fake_drivers.h"
 
 enum {
@@ -117,11 +118,39 @@ static void a_reset_waits_for_work_in_progress(void **state)
     assert_false(fake_is_broken(guest, DEVICE_VSOCK));
 }
 
+static struct fair_lock contested;
+
+static void *take_turn(void *had_turn)
+{
+    LOCKED(&contested);
+    *(bool *)had_turn = true;
+    return NULL;
+}
+
+static void a_waiter_gets_the_lock_before_its_holder_does_again(void **state)
+{
+    bool had_turn = false;
+    pthread_t waiter;
+
+    (void)state;
+    contested = FAIR_LOCK_FREE;
+    struct fair_lock *held = fair_lock_take(&contested);
+    assert_int_equal(pthread_create(&waiter, NULL, take_turn, &had_turn), 0);
+    for (; pthread_mutex_trylock(&contested.next) == 0; wait_ms(1))
+        pthread_mutex_unlock(&contested.next);
+    fair_lock_release(&held);
+
+    LOCKED(&contested);
+    assert_true(had_turn);
+    pthread_join(waiter, NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_notification_or_interrupt_is_lost_with_or_without_pauses),
         cmocka_unit_test(a_reset_waits_for_work_in_progress),
+        cmocka_unit_test(a_waiter_gets_the_lock_before_its_holder_does_again),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

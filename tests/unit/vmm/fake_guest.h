@@ -75,7 +75,7 @@ struct fake_buffer {
 /* The first leaves the devices paused, ready for devices_restore(). */
 struct fake_guest *fake_guest_make(struct fake_options options);
 struct fake_guest *fake_guest_boot(struct fake_options options);
-void fake_guest_free(struct fake_guest **guest);
+void fake_guest_free(struct fake_guest **variable);
 
 /* Saves a guest as a VMM does, and returns a running copy. */
 struct fake_guest *fake_guest_fork(struct fake_guest *guest);
