@@ -31,7 +31,7 @@ const struct command command_checkpoint = {
     .summary = "Save a sandbox's memory, processes and files, and print the id",
     .details = "The sandbox carries on. The checkpoint is safe on disk when this returns.\n",
     .example = "hutch checkpoint work --name deps-installed",
-    .syntax = {{name_options, json_options}, 1, 1},
+    .syntax = {.groups = {name_options, json_options}, .min_operands = 1, .max_operands = 1},
     .run = checkpoint,
 };
 
@@ -68,7 +68,9 @@ const struct command command_fork = {
     .summary = "Copy a running sandbox, processes and all, and print the new ids",
     .details = "Either all the children are made, or none.\n",
     .example = "hutch fork work -n 3 --ttl 10m",
-    .syntax = {{fork_options, sandbox_env_options, setting_options, json_options}, 1, 1},
+    .syntax = {.groups = {fork_options, sandbox_env_options, setting_options, json_options},
+               .min_operands = 1,
+               .max_operands = 1},
     .run = fork_sandbox,
 };
 
@@ -88,7 +90,7 @@ const struct command command_rollback = {
     .summary = "Put a sandbox back as it was at a checkpoint",
     .details = "It keeps its id. All that has changed since, in memory and on disk, is lost.\n",
     .example = "hutch rollback work deps-installed",
-    .syntax = {{json_options}, 2, 2},
+    .syntax = {.groups = {json_options}, .min_operands = 2, .max_operands = 2},
     .run = rollback,
 };
 
@@ -134,7 +136,7 @@ const struct command command_tree = {
     .details =
         "With an argument, only the tree that holds it is drawn. --json lists all objects.\n",
     .example = "hutch tree",
-    .syntax = {{json_options}, 0, 1},
+    .syntax = {.groups = {json_options}, .max_operands = 1},
     .run = tree,
 };
 
@@ -188,7 +190,7 @@ const struct command command_checkpoints_inspect = {
     .operands = "CHECKPOINT...",
     .summary = "Print all about a checkpoint, as JSON",
     .example = "hutch checkpoints inspect deps-installed",
-    .syntax = {{json_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {json_options}, .min_operands = 1, .max_operands = ANY_NUMBER},
     .run_each = inspect_one,
 };
 
@@ -204,7 +206,7 @@ const struct command command_checkpoints_rm = {
     .summary = "Remove checkpoints",
     .details = "Sandboxes and checkpoints that came from one are not harmed.\n",
     .example = "hutch checkpoints rm deps-installed",
-    .syntax = {{force_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {force_options}, .min_operands = 1, .max_operands = ANY_NUMBER},
     .run_each = remove_one,
 };
 
@@ -254,7 +256,7 @@ const struct command command_checkpoints_export = {
     .operands = "CHECKPOINT [FILE]",
     .summary = "Write a checkpoint as one compressed stream",
     .example = "hutch checkpoints export deps-installed -o deps.hutch",
-    .syntax = {{export_options}, 1, 2},
+    .syntax = {.groups = {export_options}, .min_operands = 1, .max_operands = 2},
     .run = export,
 };
 
@@ -281,6 +283,6 @@ const struct command command_checkpoints_import = {
     .details = "Without FILE, it comes from standard input.\n",
     .example =
         "hutch checkpoints export deps | ssh example.com hutch checkpoints import --name deps",
-    .syntax = {{name_options, json_options}, 0, 1},
+    .syntax = {.groups = {name_options, json_options}, .max_operands = 1},
     .run = import,
 };

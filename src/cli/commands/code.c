@@ -155,7 +155,9 @@ const struct command command_code = {
         "keeps the variables, and 125 if Hutch failed. --env, --workdir and --user count in a\n"
         "context's first cell.\n",
     .example = "hutch code work 'x = 6' && hutch code work 'x * 7'",
-    .syntax = {{code_options, environment_options, timeout_options, json_options}, 1, 2},
+    .syntax = {.groups = {code_options, environment_options, timeout_options, json_options},
+               .min_operands = 1,
+               .max_operands = 2},
     .run = run_code,
     .passes_status = true,
 };

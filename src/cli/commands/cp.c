@@ -108,6 +108,6 @@ const struct command command_cp = {
         "Paths in the sandbox start at /workspace.\n\n"
         "What comes out is never written outside DST, and has no devices or set-id bits.\n",
     .example = "hutch cp ./project work:/workspace",
-    .syntax = {{cp_options}, 2, 2},
+    .syntax = {.groups = {cp_options}, .min_operands = 2, .max_operands = 2},
     .run = cp,
 };

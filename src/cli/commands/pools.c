@@ -71,7 +71,9 @@ const struct command command_pool_set = {
     .details = "It fills in the background. A create or run that asks for the same image or\n"
                "checkpoint and sizes is then served from it. The built-in pool is \"default\".\n",
     .example = "hutch pool set ci --from deps-installed --size 8",
-    .syntax = {{size_options, source_options, json_options}, 1, 1},
+    .syntax = {.groups = {size_options, source_options, json_options},
+               .min_operands = 1,
+               .max_operands = 1},
     .run = set,
 };
 
@@ -86,6 +88,6 @@ const struct command command_pool_rm = {
     .operands = "NAME...",
     .summary = "Remove pools",
     .example = "hutch pool rm ci",
-    .syntax = {{force_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {force_options}, .min_operands = 1, .max_operands = ANY_NUMBER},
     .run_each = remove_one,
 };

@@ -82,7 +82,9 @@ const struct command command_ps = {
     .details =
         "Other commands take the number in the first column. \"hutch ls\" lists sandboxes.\n",
     .example = "hutch ps -a work",
-    .syntax = {{ps_options, quiet_options, json_options}, 1, 1},
+    .syntax = {.groups = {ps_options, quiet_options, json_options},
+               .min_operands = 1,
+               .max_operands = 1},
     .run = ps,
 };
 
@@ -137,7 +139,7 @@ const struct command command_logs = {
     .summary = "Print a process's output, or the guest kernel's console",
     .details = "A process's output is exact. The console's control characters are escaped.\n",
     .example = "hutch logs -f work $(hutch exec -d work -- make test)",
-    .syntax = {{logs_options, json_options}, 1, 2},
+    .syntax = {.groups = {logs_options, json_options}, .min_operands = 1, .max_operands = 2},
     .run = logs,
 };
 
@@ -181,7 +183,7 @@ const struct command command_attach = {
         "Its output from now on is shown, and it gets your input if it was started with -i.\n"
         "To leave it running, press Ctrl-C, or Ctrl-P Ctrl-Q if it has a terminal.\n",
     .example = "hutch attach work $(hutch exec -dit work -- bash)",
-    .syntax = {{attach_options}, 2, 2},
+    .syntax = {.groups = {attach_options}, .min_operands = 2, .max_operands = 2},
     .run = attach,
     .passes_status = true,
 };
@@ -214,7 +216,7 @@ const struct command command_wait = {
     .summary = "Wait for a process, and exit as it did",
     .details = "A time-out here ends only the wait.\n",
     .example = "hutch wait work 3 --timeout 10m",
-    .syntax = {{timeout_options, json_options}, 2, 2},
+    .syntax = {.groups = {timeout_options, json_options}, .min_operands = 2, .max_operands = 2},
     .run = wait_for_exit,
     .passes_status = true,
 };
@@ -255,6 +257,6 @@ const struct command command_kill = {
     .summary = "Send a signal to a process and all that it has started",
     .details = "\"hutch rm\" ends a whole sandbox.\n",
     .example = "hutch kill -s TERM work 3",
-    .syntax = {{kill_options}, 2, ANY_NUMBER},
+    .syntax = {.groups = {kill_options}, .min_operands = 2, .max_operands = ANY_NUMBER},
     .run = kill_processes,
 };

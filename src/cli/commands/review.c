@@ -42,8 +42,8 @@ static int diff(struct invocation *call, struct error *err)
 
     AUTO_JSON json_object *reply = client_call(
         call->client, err, NULL, "GET /v1/sandboxes/%s/diff?path=%s&since=%s&patch=%s&trusted=%s",
-        call->operands[0], call->operands[1], call_text(call, "since"), wants_patch ? "true" : "false",
-        call_flag(call, "trusted") ? "true" : NULL);
+        call->operands[0], call->operands[1], call_text(call, "since"),
+        wants_patch ? "true" : "false", call_flag(call, "trusted") ? "true" : NULL);
     json_object *changes = json_get(reply, "changes", json_type_array);
 
     progress_end();
@@ -77,7 +77,7 @@ const struct command command_diff = {
     .operands = "SANDBOX [PATH]",
     .summary = "List the files added (A), changed (C) and deleted (D)",
     .example = "hutch diff work /workspace/project --since before --patch | git apply",
-    .syntax = {{diff_options, json_options}, 1, 2},
+    .syntax = {.groups = {diff_options, json_options}, .min_operands = 1, .max_operands = 2},
     .run = diff,
 };
 
@@ -137,7 +137,7 @@ const struct command command_events = {
     .summary = "Print what has happened in a sandbox, or in all",
     .details = "The log outlives its sandbox for a while, under the full id.\n",
     .example = "hutch events -f work",
-    .syntax = {{events_options, json_options}, 0, 1},
+    .syntax = {.groups = {events_options, json_options}, .max_operands = 1},
     .run = events,
 };
 
@@ -201,6 +201,6 @@ const struct command command_stats = {
     .summary = "Show the CPU, memory and disk that sandboxes use",
     .details = "It wakes none. Memory, disk and processes are the guest's own account.\n",
     .example = "hutch stats",
-    .syntax = {{json_options}, 0, ANY_NUMBER},
+    .syntax = {.groups = {json_options}, .max_operands = ANY_NUMBER},
     .run = stats,
 };

@@ -152,7 +152,7 @@ const struct command command_inspect = {
     .operands = "SANDBOX...",
     .summary = "Print all about a sandbox, as JSON",
     .example = "hutch inspect work",
-    .syntax = {{json_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {json_options}, .min_operands = 1, .max_operands = ANY_NUMBER},
     .run_each = inspect_one,
 };
 
@@ -205,9 +205,10 @@ const struct command command_update = {
     .summary = "Rename a sandbox, renew its time to live, or change its settings",
     .details = "A time of 0 switches that setting off.\n",
     .example = "hutch update work --ttl 8h --label stage=review",
-    .syntax = {{name_options, sandbox_env_options, setting_options, update_options, json_options},
-               1,
-               1},
+    .syntax = {.groups = {name_options, sandbox_env_options, setting_options, update_options,
+                          json_options},
+               .min_operands = 1,
+               .max_operands = 1},
     .run = update,
 };
 
@@ -232,7 +233,7 @@ const struct command command_pause = {
     .operands = "SANDBOX...",
     .summary = "Stop a sandbox's CPUs until it is next used",
     .example = "hutch pause work",
-    .syntax = {{json_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {json_options}, .min_operands = 1, .max_operands = ANY_NUMBER},
     .run_each = change_one,
 };
 
@@ -241,7 +242,7 @@ const struct command command_hibernate = {
     .operands = "SANDBOX...",
     .summary = "Save a sandbox to disk and free its memory, until it is next used",
     .example = "hutch hibernate work",
-    .syntax = {{json_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {json_options}, .min_operands = 1, .max_operands = ANY_NUMBER},
     .run_each = change_one,
 };
 
@@ -251,7 +252,7 @@ const struct command command_resume = {
     .operands = "SANDBOX...",
     .summary = "Wake a paused or hibernated sandbox",
     .example = "hutch resume work",
-    .syntax = {{json_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {json_options}, .min_operands = 1, .max_operands = ANY_NUMBER},
     .run_each = change_one,
 };
 
@@ -262,7 +263,9 @@ const struct command command_restart = {
     .details = "From its disk, it boots with its files as they were at the crash. From its last\n"
                "checkpoint, its processes come back too, but what changed since is lost.\n",
     .example = "hutch restart --from checkpoint work",
-    .syntax = {{restart_options, json_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {restart_options, json_options},
+               .min_operands = 1,
+               .max_operands = ANY_NUMBER},
     .run_each = change_one,
 };
 
@@ -279,6 +282,6 @@ const struct command command_rm = {
     .summary = "Destroy sandboxes, in whatever state",
     .details = "Their checkpoints and forks stay.\n",
     .example = "hutch rm work 3f9a",
-    .syntax = {{force_options}, 1, ANY_NUMBER},
+    .syntax = {.groups = {force_options}, .min_operands = 1, .max_operands = ANY_NUMBER},
     .run_each = remove_one,
 };
