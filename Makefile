@@ -26,7 +26,7 @@ TSAN := -O1 -g -fsanitize=thread
 # Each program keeps only the libraries that it uses.
 LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap -lssl -lcrypto \
 	-larchive -lz -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
-AGENT_LIBS := -pthread -larchive -lacl -lext2fs -lcom_err -lxxhash
+AGENT_LIBS := -pthread -larchive -lacl -lext2fs -lcom_err
 # libevent refers to the resolver, which a static program cannot have and this one never calls.
 INIT_LIBS := -levent_core $(foreach name,getaddrinfo getprotobynumber getservbyname,\
 	-Xlinker --wrap=$(name) -Xlinker --defsym=__wrap_$(name)=abort)

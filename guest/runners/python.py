@@ -355,7 +355,7 @@ class Notebook:
             self.agent.send(to_json({"error": describe_error(error, name)}))
 
     def evaluate(self, code: str, name: str) -> None:
-        tree = compile(code, name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        tree: Any = compile(code, name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         parts = [compile(tree, name, "exec", flags, dont_inherit=True)]

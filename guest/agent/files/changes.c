@@ -9,8 +9,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#define XXH_STATIC_LINKING_ONLY
-#include <xxhash.h>
+#include <ext2fs/ext2fs.h>
 
 #include "agent/account.h"
 #include "agent/files/fields.h"
@@ -20,7 +19,8 @@
 #include "base/fd.h"
 
 enum {
-    DIGEST_STEP = 128 * KIB
+    DIGEST_SIZE = 32,
+    DIGEST_STEP = 128 * KIB,
 };
 
 /* What may differ in a folder, beyond the names in its upper layer. */
@@ -44,7 +44,7 @@ struct level {
 struct version {
     struct walk_entry entry;
     bool exists;
-    XXH128_canonical_t digest; /* of a regular file's content or a link's target */
+    uint8_t digest[EXT2FS_SHA512_LENGTH]; /* of a regular file's content or a link's target */
 };
 
 struct comparison {
@@ -74,23 +74,29 @@ static struct version find_version(int folder_fd, const char *name, const char *
     return version;
 }
 
+/*
+ * The digest must resist collisions, or a changed file could be made to pass for the image's.
+ * libext2fs's SHA-512 takes all at once, so each step is hashed with the digest so far before it.
+ */
 static int hash_file(const struct comparison *comparison, struct version *version,
-                     XXH3_state_t *state, struct error *err)
+                     struct error *err)
 {
     const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
     const struct walk_entry *entry = &version->entry;
+    const size_t chained = sizeof(version->digest);
     AUTO_FD int fd = openat(entry->folder_fd, entry->name, flags);
 
-    if (fd < 0 && errno == ENOENT) {
+    if (fd < 0) {
         version->exists = false;
-        return 0;
+        return errno == ENOENT ? 0 : place_error(err, "opening", entry->path);
     }
     for (off_t left = entry->status.st_size; left > 0;) {
-        ssize_t count = fd < 0 ? -1 : read(fd, comparison->chunk, MIN(left, DIGEST_STEP));
+        ssize_t count = read(fd, comparison->chunk + chained, MIN(left, DIGEST_STEP));
 
         if (count <= 0)
             return count < 0 ? place_error(err, "reading", entry->path) : 0;
-        XXH3_128bits_update(state, comparison->chunk, (size_t)count);
+        memcpy(comparison->chunk, version->digest, chained);
+        ext2fs_sha512(comparison->chunk, chained + (size_t)count, version->digest);
         if ((left -= count) > 0 && exchange_check(comparison->exchange, err) < 0)
             return -1;
     }
@@ -101,19 +107,13 @@ static int take_digest(const struct comparison *comparison, struct version *vers
                        struct error *err)
 {
     const struct walk_entry *entry = &version->entry;
-    XXH3_state_t state;
 
-    XXH3_INITSTATE(&state);
-    XXH3_128bits_reset(&state);
-    if (S_ISREG(entry->status.st_mode) && hash_file(comparison, version, &state, err) < 0)
-        return -1;
     if (S_ISLNK(entry->status.st_mode)) {
         AUTO_FREE char *target = place_read_link(entry->folder_fd, entry->name);
 
-        XXH3_128bits_update(&state, target, target ? strlen(target) : 0);
+        ext2fs_sha512((const uint8_t *)target, target ? strlen(target) : 0, version->digest);
     }
-    XXH128_canonicalFromHash(&version->digest, XXH3_128bits_digest(&state));
-    return 0;
+    return S_ISREG(entry->status.st_mode) ? hash_file(comparison, version, err) : 0;
 }
 
 /* Times do not count. */
@@ -125,8 +125,7 @@ static bool are_alike(const struct version *one, const struct version *other)
     if (!one->exists || !other->exists)
         return one->exists == other->exists;
     return a->st_mode == b->st_mode && a->st_uid == b->st_uid && a->st_gid == b->st_gid &&
-           a->st_rdev == b->st_rdev &&
-           memcmp(&one->digest, &other->digest, sizeof(one->digest)) == 0;
+           a->st_rdev == b->st_rdev && memcmp(one->digest, other->digest, sizeof(one->digest)) == 0;
 }
 
 static void put_version(struct buffer *item, enum agent_field field, const struct version *version)
@@ -137,7 +136,7 @@ static void put_version(struct buffer *item, enum agent_field field, const struc
     size_t record = wire_begin(item, field);
     file_record_put(item, &version->entry);
     if (S_ISREG(version->entry.status.st_mode))
-        wire_put(item, AGENT_FIELD_DIGEST, &version->digest, sizeof(version->digest));
+        wire_put(item, AGENT_FIELD_DIGEST, version->digest, DIGEST_SIZE);
     wire_end(item, record);
 }
 
@@ -261,7 +260,7 @@ int serve_changes(struct exchange *exchange, struct error *err)
     AUTO_FREE char *scope = exchange_has(exchange, AGENT_FIELD_PATH)
                                 ? file_field_path(exchange, AGENT_FIELD_PATH, err)
                                 : alloc_string("/");
-    AUTO_FREE uint8_t *chunk = alloc_resize(NULL, DIGEST_STEP, 1);
+    AUTO_FREE uint8_t *chunk = alloc_resize(NULL, EXT2FS_SHA512_LENGTH + DIGEST_STEP, 1);
     const struct comparison comparison = {exchange, scope, chunk};
     const struct level root = {
         .current_fd = workload.overlay_fd,

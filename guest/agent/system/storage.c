@@ -123,7 +123,8 @@ static int mount_disk(struct error *err)
     uint64_t size = 0;
     uint64_t blocks = 0;
 
-    if (await_device(NULL, DISK_SERIAL, device, err) < 0 ||
+    /* A VMM that cannot set serials names the disk on the kernel's command line. */
+    if (await_device(getenv("HUTCH_DISK"), DISK_SERIAL, device, err) < 0 ||
         measure_disk(device, &size, &blocks, err) < 0)
         return -1;
     if (blocks == 0 && system_format_disk(device, size, err) < 0)
