@@ -1,7 +1,7 @@
 #!/bin/bash
-# Unpacks one Debian 12 package into a folder, on any Debian-like host and without root.
+# Unpacks Debian 12 packages into a folder, on any Debian-like host and without root.
 #
-#   download.sh PACKAGE FOLDER
+#   download.sh "PACKAGE..." FOLDER
 #
 # A kernel's metapackage stands for the kernel that it depends on.
 set -euo pipefail
@@ -12,13 +12,15 @@ set -euo pipefail
 hook='set -e
     export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"
     apt-get --error-on=any update
-    kernel=$(apt-cache depends "$PACKAGE" | sed -n "s/.*Depends: \(linux-image-.*\)/\1/p")
-    apt-get download "${kernel:-$PACKAGE}"'
+    kernel=$(apt-cache depends $PACKAGES | sed -n "s/.*Depends: \(linux-image-.*\)/\1/p")
+    apt-get download ${kernel:-$PACKAGES}'
 
 echo "I: downloading $1"
 mkdir -p "$2"
 cd "$2"
-PACKAGE=$1 mmdebstrap --quiet --mode=chrootless --variant=extract --architectures=amd64 \
+PACKAGES=$1 mmdebstrap --quiet --mode=chrootless --variant=extract --architectures=amd64 \
     --skip=check/chrootless,update --setup-hook="$hook" bookworm /dev/null
-dpkg-deb --extract ./*.deb .
+for package in ./*.deb; do
+    dpkg-deb --extract "$package" .
+done
 rm ./*.deb
