@@ -23,7 +23,10 @@ enum vmm_descriptor {
 };
 
 enum vmm_message {
-    /* Answered with VERSION, STARTED, PAUSED and, once started, MEMORY_USED and DISK_USED. */
+    /*
+     * Answered with VERSION, STARTED, PAUSED and, once started, MEMORY_USED and DISK_USED. A VMM
+     * that is asked before it has a guest takes itself for a spare, and gets ready for one.
+     */
     VMM_STATUS = 1,
 
     /*

@@ -28,6 +28,13 @@ static void map_working_set(struct microvm *machine, struct bytes record)
     working_set_encode(&set, &machine->working_set);
 }
 
+/* The guest's kernel answers this by reseeding its random generator. */
+static void begin_generation(struct microvm *machine)
+{
+    random_fill(machine->ram.base + LAYOUT_GENERATION_ID, GENERATION_ID_SIZE);
+    vm_interrupt(&machine->vm, GENERATION_IRQ);
+}
+
 static int describe_state(struct microvm *machine, struct manifest *manifest, struct error *err)
 {
     AUTO_FREE struct vm_state *state = NEW(struct vm_state);
@@ -84,8 +91,10 @@ int microvm_save(struct microvm *machine, const struct save_target *target, stru
                       &(struct disk_top){target->top_id, fd_take(target->top_writer),
                                          fd_take(target->top_reader)});
     machine->rehearsing = target->rehearse;
-    if (machine->rehearsing)
+    if (machine->rehearsing) {
         working_set_begin_rehearsal(&machine->memory, &machine->watcher_fd);
+        begin_generation(machine);
+    }
     return 0;
 }
 
@@ -106,8 +115,7 @@ int microvm_restore(struct microvm *machine, const struct microvm_source *source
         return error_wrap(err, "restoring the checkpoint");
 
     map_working_set(machine, attached.working_set);
-    random_fill(machine->ram.base + LAYOUT_GENERATION_ID, GENERATION_ID_SIZE);
-    vm_interrupt(&machine->vm, GENERATION_IRQ);
+    begin_generation(machine);
     microvm_resume(machine);
     return 0;
 }

@@ -149,7 +149,7 @@ static int serve_status(struct control *control, struct error *err)
     wire_put_u64(&control->answer, VMM_FIELD_STARTED, machine->started);
     wire_put_u64(&control->answer, VMM_FIELD_PAUSED, machine->started && machine->paused);
     if (!machine->started)
-        return 0;
+        return microvm_prepare(machine, err);
     if (ram_private_size(&machine->ram, &memory_used, err) < 0)
         return -1;
     wire_put_u64(&control->answer, VMM_FIELD_MEMORY_USED, memory_used);

@@ -189,6 +189,16 @@ static int add_doorbells(struct microvm *machine, struct error *err)
     return 0;
 }
 
+int microvm_prepare(struct microvm *machine, struct error *err)
+{
+    if (machine->vcpus.count > 0)
+        return 0;
+    if (vm_add_interrupt_controllers(&machine->vm, err) < 0 ||
+        vcpus_grow(&machine->vcpus, &machine->vm, 1, err) < 0)
+        return -1;
+    return add_doorbells(machine, err);
+}
+
 int microvm_assemble(struct microvm *machine, const struct microvm_source *source,
                      struct error *err)
 {
@@ -208,9 +218,8 @@ int microvm_assemble(struct microvm *machine, const struct microvm_source *sourc
     machine->image_dax = manifest->image_dax;
     if (add_ram(machine, err) < 0 ||
         (machine->image_dax && add_dax_image(machine, &config, err) < 0) ||
-        vm_add_interrupt_controllers(&machine->vm, err) < 0 ||
+        microvm_prepare(machine, err) < 0 ||
         vcpus_grow(&machine->vcpus, &machine->vm, machine->shape.cpus, err) < 0 ||
-        add_doorbells(machine, err) < 0 ||
         stack_load(&disk, manifest, &manifest->disk, source->layer_fds, err) < 0)
         return -1;
     config.memory = machine->memory;

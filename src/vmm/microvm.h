@@ -44,8 +44,14 @@ struct microvm_source {
     int *top_reader;
 };
 
-/* Does all that can be done before the guest is known, and all that a jail forbids. */
+/* Does all that a jail forbids. */
 int microvm_create(struct microvm *machine, int kvm_fd, int console_fd, struct error *err);
+
+/*
+ * Adds the parts that every guest has, which spares a boot or restore the work. Call it only if
+ * that is still some milliseconds off (kvm/vm.h says why). It may be repeated.
+ */
+int microvm_prepare(struct microvm *machine, struct error *err);
 
 /* Gives the machine the manifest's shape, image and disk, and zeroed memory. It stays paused. */
 int microvm_assemble(struct microvm *machine, const struct microvm_source *source,

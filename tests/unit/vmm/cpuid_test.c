@@ -49,7 +49,8 @@ static void virtualisation_counters_and_large_state_are_hidden(void **state)
         PDCM = 1 << 15,
         SVM = 1 << 2,
         PERFCTR_CORE = 1 << 23,
-        LA57 = 1 << 16
+        LA57 = 1 << 16,
+        AMX = 1 << 22 | 1 << 24 | 1 << 25,
     };
 
     (void)state;
@@ -57,7 +58,7 @@ static void virtualisation_counters_and_large_state_are_hidden(void **state)
     assert_int_equal(find(&host, EXTENDED + 1, 0)->ecx & (SVM | PERFCTR_CORE), 0);
     assert_int_equal(find(&host, 7, 0)->ebx & (bit_RTM | bit_HLE | bit_SGX), 0);
     assert_int_equal(find(&host, 7, 0)->ecx & (LA57 | bit_SHSTK | bit_WAITPKG), 0);
-    assert_int_equal(find(&host, 7, 0)->edx & (bit_AMX_TILE | bit_AMX_INT8 | bit_AMX_BF16), 0);
+    assert_int_equal(find(&host, 7, 0)->edx & AMX, 0);
     assert_int_equal(find(&host, 0xd, 0)->eax, 0xe7);
     assert_int_equal(find(&host, EXTENDED + 8, 0)->eax >> 8, 48);
     assert_null(find(&host, 0xa, 0));             /* Intel's PMU */
