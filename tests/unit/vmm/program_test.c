@@ -19,7 +19,9 @@
 #include "format/manifest.h"
 #include "hutch/vmm_protocol.h"
 #include "jail/spawn.h"
+#include "vmm/layout.h"
 #include "vmm/snapshot/record.h"
+#include "vmm/snapshot/working_set.h"
 #include "vmm/tiny_kernel.h"
 
 enum {
@@ -52,6 +54,19 @@ static struct vmm {
 
 static struct manifest saved;
 static int memory_layer = -1;
+static bool rehearse;
+
+static void skip_unless_usable(int kvm)
+{
+    static struct vm vm;
+    struct error err;
+
+    if (kvm < 0 || vm_create(&vm, kvm, &err) < 0) {
+        print_message("%s\n", kvm < 0 ? "/dev/kvm cannot be opened" : err.message);
+        skip();
+    }
+    close(vm.fd);
+}
 
 static void start(struct vmm *vmm)
 {
@@ -60,10 +75,7 @@ static void start(struct vmm *vmm)
     AUTO_FD int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     struct error err;
 
-    if (kvm < 0) {
-        print_message("/dev/kvm cannot be opened\n");
-        skip();
-    }
+    skip_unless_usable(kvm);
     vmm->socket_path = alloc_printf("%s/%s", test_folder(), id_new().text);
     AUTO_FD int listener = unix_listen(vmm->socket_path, SOCK_SEQPACKET, &err);
     assert_ok(listener, &err);
@@ -121,6 +133,7 @@ static uint16_t ask(struct vmm *vmm, enum vmm_message type, int *fds, size_t cou
     wire_put_u64(&value, VMM_FIELD_MEMORY_MIB, SHAPE_MIN_MEMORY_MIB);
     wire_put_u64(&value, VMM_FIELD_DISK_MIB, SHAPE_MIN_DISK_MIB);
     wire_put_u64(&value, VMM_FIELD_IMAGE_DAX, true);
+    wire_put_u64(&value, VMM_FIELD_REHEARSE, rehearse);
     wire_put_string(&value, VMM_FIELD_MEMORY_LAYER, id_new().text);
     wire_put_string(&value, VMM_FIELD_TOP_LAYER, id_new().text);
     assert_ok(packet_send(vmm->control, type, buffer_bytes(&value), fds, count, NO_DEADLINE, &err),
@@ -188,6 +201,7 @@ static uint16_t save_parent(enum vmm_save_descriptor unwritable)
     int top = memory_file_of(NULL, 0);
     struct error err;
 
+    manifest_free(&saved);
     fd_close(&memory_layer);
     memory_layer = memory_file_of(NULL, 0);
     int fds[] = {dup(manifest), dup(memory_layer), dup(memory_layer), top, dup(top)};
@@ -197,6 +211,7 @@ static uint16_t save_parent(enum vmm_save_descriptor unwritable)
     }
     if (ask(parent, VMM_SAVE, fds, ARRAY_SIZE(fds)) == VMM_DONE)
         assert_ok(manifest_read(manifest, &saved, &err), &err);
+    rehearse = false;
     return parent->answer.type;
 }
 
@@ -206,6 +221,7 @@ static uint16_t restore_child(void)
     int top = memory_file_of(NULL, 0);
 
     start(child);
+    assert_false(status_of(child, VMM_FIELD_STARTED)); /* which makes it a spare */
     manifest_encode(&saved, &encoded);
     int fds[] = {new_image(), top, dup(top), memory_file_of(encoded.data, encoded.size),
                  dup(memory_layer)};
@@ -256,6 +272,29 @@ static void a_paused_guest_stays_paused_through_a_save_and_a_new_connection(void
     assert_true(status_of(parent, VMM_FIELD_PAUSED));
     assert_int_equal(ask(parent, VMM_RESUME, NULL, 0), VMM_DONE);
     assert_false(status_of(parent, VMM_FIELD_PAUSED));
+}
+
+/* The guest stays paused, so all that the rehearsal touches is its new generation id. */
+static void the_save_after_a_rehearsal_is_flat_and_has_a_working_set(void **state)
+{
+    AUTO_FREE struct vm_state *machine = NEW(struct vm_state);
+    AUTO(working_set_free) struct working_set set = {0};
+    struct state_attachments attached;
+    struct error err;
+
+    (void)state;
+    boot_parent();
+    assert_int_equal(ask(parent, VMM_PAUSE, NULL, 0), VMM_DONE);
+    rehearse = true;
+    assert_int_equal(save_parent(VMM_SAVE_DESCRIPTORS), VMM_DONE);
+    assert_int_equal(save_parent(VMM_SAVE_DESCRIPTORS), VMM_DONE);
+    assert_int_equal(saved.layer_count, 1);
+
+    assert_ok(state_record_decode(buffer_bytes(&saved.state), 2, machine, &attached, &err), &err);
+    working_set_decode(&set, attached.working_set);
+    assert_int_equal(set.written.count, 1);
+    assert_int_equal(set.written.extents[0].page, LAYOUT_GENERATION_ID / GUEST_PAGE_SIZE);
+    assert_child_goes_on();
 }
 
 static void a_checkpoint_from_another_vendor_is_incompatible(void **state)
@@ -311,6 +350,7 @@ int main(void)
         TEST(a_fork_has_the_parents_registers_and_memory_and_a_new_generation_id),
         TEST(a_failed_save_leaves_the_guest_running_and_the_next_one_whole),
         TEST(a_paused_guest_stays_paused_through_a_save_and_a_new_connection),
+        TEST(the_save_after_a_rehearsal_is_flat_and_has_a_working_set),
         TEST(a_checkpoint_from_another_vendor_is_incompatible),
         TEST(requests_out_of_place_are_refused_and_harm_nothing),
         TEST(a_vmm_with_no_guest_ends_with_its_connection),
