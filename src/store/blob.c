@@ -228,7 +228,7 @@ static int sync_folder(void *argument, struct error *err)
 
 int blobs_make_durable(struct blob *const *blobs, size_t count, struct error *err)
 {
-    struct store *unsynced = NULL;
+    bool has_new = false;
 
     for (size_t i = 0; i < count; i++) {
         if (blobs[i]->damaged)
@@ -237,9 +237,9 @@ int blobs_make_durable(struct blob *const *blobs, size_t count, struct error *er
             continue;
         if (sync_once(blobs[i], err) < 0)
             return -1;
-        unsynced = blobs[i]->store;
+        has_new = true;
     }
-    if (unsynced && work_slow(sync_folder, unsynced, err) < 0)
+    if (has_new && work_slow(sync_folder, blobs[0]->store, err) < 0)
         return -1;
     for (size_t i = 0; i < count; i++) {
         if (blobs[i]->durable)

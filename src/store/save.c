@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "store/checkpoint.h"
@@ -11,7 +12,10 @@
 
 enum {
     /* Reading this much from memory costs the loop less than handing it to a thread does. */
-    SMALL_MANIFEST_SIZE = 128 * KIB
+    SMALL_MANIFEST_SIZE = 128 * KIB,
+
+    /* The most that all of a manifest but the disk's table can take. */
+    LARGEST_BUT_FOR_DISK = 2 * MANIFEST_MAX_STATE_SIZE,
 };
 
 struct save {
@@ -20,6 +24,7 @@ struct save {
     struct save_files *files;
 
     const struct save_origin *origin;
+    uint64_t manifest_size;
     struct manifest *manifest;
     const struct blob_set *set;
     bool is_inherited[CHECKPOINT_MAX_BLOBS]; /* the base has it */
@@ -100,25 +105,29 @@ void store_cancel_save(struct store *store, const struct id *machine, struct sav
                NULL);
 }
 
-static int read_large_manifest(void *argument, struct error *err)
+static int decode_manifest(void *argument, struct error *err)
 {
     const struct save *save = argument;
+    AUTO_FREE uint8_t *encoded = alloc_resize(NULL, save->manifest_size, 1);
 
-    return manifest_read(save->files->manifest, save->manifest, err);
+    if (fd_pread_all(save->files->manifest, encoded, save->manifest_size, 0, err) < 0)
+        return -1;
+    return manifest_decode((struct bytes){encoded, save->manifest_size}, save->manifest, err);
 }
 
+/* The size is taken once, since the VMM may still be changing it. */
 static int read_manifest(struct save *save, struct error *err)
 {
-    AUTO_BUFFER struct buffer encoded = {0};
-    uint64_t size;
+    uint64_t disk_pages = (uint64_t)save->origin->shape.disk_mib * LAYER_PAGES_PER_MIB;
+    uint64_t largest = LARGEST_BUT_FOR_DISK + disk_pages * sizeof(struct extent);
 
-    if (fd_size(save->files->manifest, &size, err) < 0)
+    if (fd_size(save->files->manifest, &save->manifest_size, err) < 0)
         return -1;
-    if (size > SMALL_MANIFEST_SIZE)
-        return work_quick(read_large_manifest, save, err);
-    if (fd_pread_all(save->files->manifest, buffer_reserve(&encoded, size), size, 0, err) < 0)
-        return -1;
-    return manifest_decode((struct bytes){encoded.data, size}, save->manifest, err);
+    if (save->manifest_size > MIN(largest, MANIFEST_MAX_SIZE))
+        return error_set(err, ERROR_CORRUPT, "the manifest is larger than its machine allows");
+    if (save->manifest_size > SMALL_MANIFEST_SIZE)
+        return work_quick(decode_manifest, save, err);
+    return decode_manifest(save, err);
 }
 
 static int take_manifest(struct save *save, struct error *err)

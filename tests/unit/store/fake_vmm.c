@@ -64,8 +64,8 @@ static void load(struct fake_vmm *vmm, struct start_files *files)
     vmm->top_id = files->top_id;
 }
 
-int fake_start(struct fake_vmm *vmm, struct store *store, const char *image_digest,
-               struct checkpoint *base, bool disk_only, struct error *err)
+int fake_vmm_start(struct fake_vmm *vmm, struct store *store, const char *image_digest,
+                   struct checkpoint *base, bool disk_only, struct error *err)
 {
     AUTO_CHECKPOINT struct checkpoint *held = checkpoint_hold(base);
     struct start_files files;
@@ -281,7 +281,7 @@ static void assert_starts_with(struct store *store, struct checkpoint *checkpoin
     struct error err;
 
     assert_non_null(checkpoint);
-    assert_ok(fake_start(&vmm, store, NULL, checkpoint, disk_only, &err), &err);
+    assert_ok(fake_vmm_start(&vmm, store, NULL, checkpoint, disk_only, &err), &err);
     assert_memory_equal(&vmm.content, content, sizeof(*content));
     fake_kill(&vmm);
     store_machine_remove(store, &vmm.machine);

@@ -42,8 +42,8 @@ struct fake_vmm {
 };
 
 /* Reads its content from the files. `image_digest` matters only without a base. */
-int fake_start(struct fake_vmm *vmm, struct store *store, const char *image_digest,
-               struct checkpoint *base, bool disk_only, struct error *err);
+int fake_vmm_start(struct fake_vmm *vmm, struct store *store, const char *image_digest,
+                   struct checkpoint *base, bool disk_only, struct error *err);
 
 /* A tag of 0 frees the page, or discards the block. */
 void fake_write_memory(struct fake_vmm *vmm, size_t page, uint64_t tag);

@@ -466,7 +466,7 @@ static void a_fork_does_not_wait_for_the_syncs_of_others(void **state)
     fake_scribble(&story.vmm, 3);
     assert_ok(fake_save(&story.vmm, &err), &err);
     assert_ok(fake_put(&story.vmm, false, &err), &err);
-    assert_ok(fake_start(&child, story.rig.store, NULL, story.vmm.base, false, &err), &err);
+    assert_ok(fake_vmm_start(&child, story.rig.store, NULL, story.vmm.base, false, &err), &err);
     assert_ok(fake_put(&child, false, &err), &err);
     fake_remove(&child);
     assert_int_equal(syncing.running, 2);

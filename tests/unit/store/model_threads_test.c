@@ -43,9 +43,9 @@ static void start_from_slot(struct world *world, size_t slot, struct fake_vmm *v
     struct fake_content content = world->slots[slot].content;
     struct error err;
 
-    assert_ok(
-        fake_start(vmm, world->rig.store, world->rig.image_digest, find(world, slot), false, &err),
-        &err);
+    assert_ok(fake_vmm_start(vmm, world->rig.store, world->rig.image_digest, find(world, slot),
+                             false, &err),
+              &err);
     assert_memory_equal(&vmm->content, &content, sizeof(content));
     assert_ok(fake_put(vmm, false, &err), &err);
 }
@@ -57,7 +57,7 @@ static void fork_and_leave(struct fake_vmm *vmm)
     struct error err;
 
     assert_ok(fake_save(vmm, &err), &err);
-    assert_ok(fake_start(&child, vmm->store, NULL, vmm->base, false, &err), &err);
+    assert_ok(fake_vmm_start(&child, vmm->store, NULL, vmm->base, false, &err), &err);
     assert_memory_equal(&child.content, &vmm->content, sizeof(child.content));
     assert_ok(fake_put(&child, test_random_below(4) == 0, &err), &err);
     fake_remove(vmm);

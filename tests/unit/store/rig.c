@@ -143,7 +143,7 @@ void rig_boot(const struct rig *rig, struct fake_vmm *vmm)
 {
     struct error err;
 
-    assert_ok(fake_start(vmm, rig->store, rig->image_digest, NULL, false, &err), &err);
+    assert_ok(fake_vmm_start(vmm, rig->store, rig->image_digest, NULL, false, &err), &err);
     fake_scribble(vmm, 12);
 }
 

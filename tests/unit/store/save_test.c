@@ -71,7 +71,7 @@ static void inflate_layer(struct manifest *manifest, const struct save_files *fi
 static void inflate_manifest(struct manifest *manifest, const struct save_files *files)
 {
     (void)manifest;
-    assert_int_equal(ftruncate(files->manifest, 1024 * GIB), 0);
+    assert_int_equal(ftruncate(files->manifest, 64 * MIB), 0);
 }
 
 static void write_rubbish(struct manifest *manifest, const struct save_files *files)
@@ -155,9 +155,12 @@ static void what_a_hostile_vmm_saves_is_refused_and_leaves_nothing(void **state)
         void (*trick)(struct manifest *, const struct save_files *);
         const char *reason;
     } cases[] = {
-        {name_foreign_layer, "is not this machine's"}, {name_live_top, "is not this machine's"},
-        {claim_other_shape, "another machine"},        {shorten_layer, "past the end of layer"},
-        {inflate_layer, "larger than its machine"},    {inflate_manifest, "size is impossible"},
+        {name_foreign_layer, "is not this machine's"},
+        {name_live_top, "is not this machine's"},
+        {claim_other_shape, "another machine"},
+        {shorten_layer, "past the end of layer"},
+        {inflate_layer, "larger than its machine"},
+        {inflate_manifest, "larger than its machine"},
         {write_rubbish, "does not begin as"},
     };
     struct rig rig = rig_new();
@@ -233,7 +236,7 @@ static void crash_and_salvage(struct fake_vmm *vmm)
     assert_ok(disk ? 0 : -1, &err);
     assert_false(disk->has_memory);
     store_machine_remove(dead.store, &dead.machine);
-    assert_ok(fake_start(vmm, dead.store, NULL, disk, true, &err), &err);
+    assert_ok(fake_vmm_start(vmm, dead.store, NULL, disk, true, &err), &err);
     assert_memory_equal(vmm->content.disk, dead.content.disk, sizeof(dead.content.disk));
 }
 

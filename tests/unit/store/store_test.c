@@ -47,7 +47,7 @@ static void a_name_is_taken_until_its_checkpoint_is_forgotten(void **state)
     struct error err;
 
     (void)state;
-    assert_ok(fake_start(&vmm, rig.store, NULL, first, false, &err), &err);
+    assert_ok(fake_vmm_start(&vmm, rig.store, NULL, first, false, &err), &err);
     assert_int_equal(fake_checkpoint(&vmm, "name", &err), -1);
     assert_error(&err, ERROR_EXISTS, "already named \"name\"");
     assert_false(vmm.base->kept);
@@ -178,9 +178,9 @@ static void an_image_outlives_the_hutch_that_shipped_it_only_while_it_is_needed(
 
     assert_ok(store_forget(rig.store, rig_named(&rig, "old"), &err), &err);
     assert_int_equal(rig_count(&rig, "data", ""), 0);
-    assert_int_equal(fake_start(&vmm, rig.store, rig.image_digest, NULL, false, &err), -1);
+    assert_int_equal(fake_vmm_start(&vmm, rig.store, rig.image_digest, NULL, false, &err), -1);
     assert_error(&err, ERROR_NOT_FOUND, rig.image_digest);
-    assert_int_equal(fake_start(&vmm, rig.store, "../catalog.db", NULL, false, &err), -1);
+    assert_int_equal(fake_vmm_start(&vmm, rig.store, "../catalog.db", NULL, false, &err), -1);
     assert_error(&err, ERROR_INVALID, "64 hex digits");
     rig_close(&rig);
 }
@@ -210,8 +210,8 @@ static void assert_refused(struct rig *rig, const char *id, bool disk_only)
     struct fake_vmm vmm;
     struct error err;
 
-    assert_int_equal(fake_start(&vmm, rig->store, NULL, rig_named(rig, "hurt"), disk_only, &err),
-                     -1);
+    assert_int_equal(
+        fake_vmm_start(&vmm, rig->store, NULL, rig_named(rig, "hurt"), disk_only, &err), -1);
     assert_error(&err, ERROR_CORRUPT, id);
 }
 
