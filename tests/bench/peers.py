@@ -1,0 +1,75 @@
+"""Finds the programs that Hutch is compared with, and says how each is set up."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+NAMESPACES = ("pid", "ipc", "uts", "mount", "network")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    program: str
+    stride: int  # a slow one takes part in one round in this many
+    options: tuple = ()
+
+
+RUNTIMES = {
+    "crun": Runtime("crun", 1),
+    "runc": Runtime("runc", 4),
+    "gvisor": Runtime("runsc", 4, ("--network=none",)),
+}
+
+
+class Missing(Exception):
+    """Its text is a sentence for the report."""
+
+
+def locate(name, firecracker):
+    """Returns the peer's programs, the main one first."""
+    if name != "firecracker":
+        program = RUNTIMES[name].program
+        if found := shutil.which(program, path=os.environ["PATH"] + ":/usr/sbin"):
+            return [Path(found)]
+        raise Missing(f"{program} is not installed.")
+    if not firecracker:
+        raise Missing("No Firecracker binary was given: set FIRECRACKER to its path.")
+
+    # Releases add the version to both names.
+    program = Path(firecracker).absolute()
+    programs = [program, program.with_name(program.name.replace("firecracker", "jailer"))]
+    if "firecracker" in program.name and all(os.access(p, os.X_OK) for p in programs):
+        return programs
+    raise Missing(f"FIRECRACKER must name a firecracker with its jailer beside it, not {program}.")
+
+
+def version(program):
+    text = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    return text.partition("\n")[0].replace(" version", "") or program.name
+
+
+def libraries(program):
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
+    return re.findall(r"(/\S+) \(0x", listing)
+
+
+def bundle(root):
+    """The least that a runtime takes: no overlay, seccomp filter, masked paths or limits."""
+    return {
+        "ociVersion": "1.0.0",
+        "process": {
+            "args": ["/bin/echo", "answer"],  # as in driver/box.c
+            "cwd": "/",
+            "env": ["PATH=/usr/bin:/bin", "LANG=C.UTF-8"],
+            "user": {"uid": 0, "gid": 0},
+        },
+        "root": {"path": root, "readonly": True},
+        "mounts": [
+            {"destination": "/proc", "type": "proc", "source": "proc"},
+            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
+        ],
+        "linux": {"namespaces": [{"type": name} for name in NAMESPACES]},
+    }
