@@ -107,7 +107,7 @@ $(BUILD)/fuzz/%_fuzz: $(BUILD)/fuzz/%_fuzz.o $(BUILD)/fuzz/libhutch.a
 .PHONY: test test-unit test-system test-long fuzz lint tidy format clean
 test:
 	@scripts/setup.sh build test
-	@$(MAKE) -j$(JOBS) all guest-testsuite $(UNIT_TESTS) $(THREAD_TESTS)
+	@$(MAKE) -j$(JOBS) all guest-testsuite bench-programs $(UNIT_TESTS) $(THREAD_TESTS)
 	@$(MAKE) test-unit test-system
 
 test-unit: programs $(UNIT_TESTS) $(THREAD_TESTS)
@@ -125,6 +125,8 @@ fuzz:
 	@scripts/setup.sh build lint
 	@$(MAKE) -j$(JOBS) $(FUZZERS)
 	@scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
+
+include tests/bench/bench.mk
 
 lint:
 	@scripts/setup.sh build test lint

@@ -28,7 +28,7 @@ packages_for() {
     build) echo "${build[@]}" ;;
     test) echo "${build[@]}" libcmocka-dev acpica-tools curl tmux umoci python3-{pytest,yaml,jsonschema} ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
-    bench) echo "${build[@]}" python3 crun runc umoci ;;
+    bench) echo "${build[@]}" crun runc runsc python3-{pytest,yaml,jsonschema} ;;
     all) for job in test lint bench; do packages_for $job; done ;;
     *)
         echo "setup.sh: unknown job \"$1\"; choose from build, test, lint, bench and all" >&2

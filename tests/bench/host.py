@@ -78,11 +78,15 @@ class Stage:
         if not self.fields["containers"]:
             config = json.dumps(peers.bundle(str(self.ram / "root")))
             self.host.write(str(self.folder / "config.json"), config.encode())
-            self.steps.append(sh("mount", "-t", "ext4", "-o", "loop,ro", self.image, self.ram / "root"))
+            self.steps.append(
+                sh("mount", "-t", "ext4", "-o", "loop,ro", self.image, self.ram / "root")
+            )
         runtime = peers.RUNTIMES[name]
         command = [self.bring(program), f"--root={self.ram / name}", *runtime.options]
         command = [*map(str, command), "run", f"--bundle={self.folder}"]
-        self.fields["containers"].append({"name": name, "stride": runtime.stride, "command": command})
+        self.fields["containers"].append(
+            {"name": name, "stride": runtime.stride, "command": command}
+        )
 
     def add_firecracker(self, program, jailer):
         """The image is copied since Firecracker's pmem takes no block device."""

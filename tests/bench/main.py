@@ -14,11 +14,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import host
 import peers
 import report
 from rows import PEERS, ROWS
 from support import BUILD, Daemon
+
+import host
 
 CONFIG = "memory_mib = 8192\n[defaults]\npool_size = 0\n"  # follows [emulator]
 
@@ -71,7 +72,9 @@ def parse_options():
 
 def choose_rows(options):
     return [
-        dataclasses.replace(row, samples=options.samples or row.samples, size=options.size or row.size)
+        dataclasses.replace(
+            row, samples=options.samples or row.samples, size=options.size or row.size
+        )
         for row in ROWS
         if (row.by_default if options.rows is None else row.name in options.rows)
     ]
@@ -115,7 +118,9 @@ class Run:
             elif "host" in line:
                 self.results[host_key] = line["host"]
             elif "spare_processes" in line:
-                self.note(f"Firecracker, like Hutch, has {line['spare_processes']} spare processes.")
+                self.note(
+                    f"Firecracker, like Hutch, has {line['spare_processes']} spare processes."
+                )
             elif "unsettled" in line:
                 self.unsettled[line["row"]] += 1
             elif "error" in line:

@@ -47,7 +47,11 @@ def number(value):
 def judge(line, own, other):
     """Returns the ratio, the target and whether it is met. Takes medians, which may be None."""
     if line.at_most is not None:
-        return "", f"{line.at_most} {line.unit}".strip(), None if own is None else own <= line.at_most
+        return (
+            "",
+            f"{line.at_most} {line.unit}".strip(),
+            None if own is None else own <= line.at_most,
+        )
     known = bool(own and other)
     if line.within:
         ratio = f"{number(own / other)}x the time" if known else ""
@@ -87,7 +91,9 @@ def figure(summary, unit):
 
 
 def results_table(results):
-    table = [["Measure", "Hutch: p50 / p99 (n)", "Against", "p50 / p99 (n)", "Ratio", "Target", "Met"]]
+    table = [
+        ["Measure", "Hutch: p50 / p99 (n)", "Against", "p50 / p99 (n)", "Ratio", "Target", "Met"]
+    ]
     shown = None
     for line in results["comparisons"]:
         series = results["series"].get(line["row"], {})
