@@ -62,6 +62,8 @@ static const struct route routes[] = {
     {0},
 };
 
+static const struct route *const tables[] = {routes, NULL};
+
 static void say(struct stream *client, const char *text)
 {
     assert_ok(stream_write(client, text, strlen(text), &err), &err);
@@ -290,7 +292,7 @@ static void run_on_stage(void *failures)
     };
 
     stage_open();
-    stage.service.tables = (const struct route *const[]){routes, NULL};
+    stage.service.tables = tables;
     if ((*(int *)failures = cmocka_run_group_tests(tests, NULL, NULL)) == 0)
         stage_close();
 }

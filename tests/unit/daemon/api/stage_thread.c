@@ -1,6 +1,7 @@
 #include "daemon/api/stage_thread.h"
 
 #include <pthread.h>
+#include <sanitizer/lsan_interface.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,12 @@ static struct {
     void (*play)(struct bytes input); /* NULL to end */
     struct bytes input;
 } turn;
+
+/* LeakSanitizer cannot see the stacks of waiting fibers, so it looks only after they have ended. */
+int __lsan_is_turned_off(void)
+{
+    return turn.started;
+}
 
 static void await(sem_t *semaphore)
 {
@@ -48,6 +55,7 @@ static void stop(void)
     turn.play = NULL;
     sem_post(&turn.offered);
     pthread_join(turn.thread, NULL);
+    turn.started = false;
 }
 
 void stage_thread_play(void (*play)(struct bytes input), struct bytes input)
