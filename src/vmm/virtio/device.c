@@ -14,9 +14,13 @@ enum {
     STATUS_LIVE = STATUS_NEGOTIATED | VIRTIO_CONFIG_S_DRIVER_OK,
     STATUS_DRIVER_BITS = STATUS_LIVE | VIRTIO_CONFIG_S_FAILED,
 
-    /* How much a quiet queue may hold back. */
-    QUIET_RING_FRACTION = 4,
-    QUIET_MAX_BYTES = 256 * KIB,
+    /*
+     * How much a quiet queue may hold back. Linux charges a packet to its socket until it is freed,
+     * at about 1 KiB plus up to twice its size, and wakes no writer while that comes to half of the
+     * send buffer, some 100 KiB. What is held back must stay well below that, or a writer hangs.
+     */
+    QUIET_RING_FRACTION = 8,
+    QUIET_MAX_BYTES = 8 * KIB,
 };
 
 static void on_notify(void *context, uint32_t detail, uint32_t events)

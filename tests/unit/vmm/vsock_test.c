@@ -115,9 +115,22 @@ static void a_guest_that_only_sends_is_interrupted_before_its_ring_fills(void **
     unsigned interrupts = fake_interrupts(guest, DEVICE_VSOCK);
 
     (void)state;
-    for (int i = 0; i < 64; i++) /* half the ring */
+    for (int i = 0; i < 32; i++) /* a quarter of the ring */
         guest_says(guest, &stream, "x");
     assert_in_range(fake_interrupts(guest, DEVICE_VSOCK) - interrupts, 1, 2);
+}
+
+/* Linux wakes a writer for new credit only once it has freed most of what it sent. */
+static void a_large_packet_is_announced_even_if_it_earns_no_credit_update(void **state)
+{
+    AUTO_GUEST struct fake_guest *guest = boot_vsock(BUFFERS);
+    AUTO_STREAM struct fake_stream stream = fake_vsock_open(guest, WINDOW);
+    unsigned interrupts = fake_interrupts(guest, DEVICE_VSOCK);
+
+    (void)state;
+    fake_vsock_send(guest, &stream, VIRTIO_VSOCK_OP_RW, 16 * KIB, BULK);
+    guest_hears_nothing(guest);
+    assert_int_equal(fake_interrupts(guest, DEVICE_VSOCK) - interrupts, 1);
 }
 
 static void a_connection_waits_for_the_driver_and_brings_its_first_bytes(void **state)
@@ -485,6 +498,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_round_trip_costs_one_interrupt_and_one_notification),
         cmocka_unit_test(a_guest_that_only_sends_is_interrupted_before_its_ring_fills),
+        cmocka_unit_test(a_large_packet_is_announced_even_if_it_earns_no_credit_update),
         cmocka_unit_test(a_connection_waits_for_the_driver_and_brings_its_first_bytes),
         cmocka_unit_test(a_refusal_closes_the_socket),
         cmocka_unit_test(the_guests_own_connections_and_strays_are_reset),
