@@ -26,7 +26,7 @@ static void import_each(void *unused)
     struct error err;
 
     (void)unused;
-    for (rig = rig_new();; sem_post(&finished)) {
+    for (rig = rig_without_image();; sem_post(&finished)) {
         TEMP_FAILURE_RETRY(sem_wait(&offered));
 
         struct checkpoint *imported =

@@ -96,7 +96,7 @@ static void console_1_opens(void **state)
 
 static void export_1_imports(void **state)
 {
-    struct rig rig = rig_new();
+    struct rig rig = rig_without_image();
     AUTO_BUFFER struct buffer stream = {0};
     char name[NAME_SIZE];
     struct error err;

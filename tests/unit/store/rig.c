@@ -58,12 +58,19 @@ static void ship_image(struct rig *rig)
     assert_int_equal(rename(draft, path), 0);
 }
 
-struct rig rig_new(void)
+struct rig rig_without_image(void)
 {
     struct rig rig = {.state = test_folder(), .share = test_folder()};
 
-    ship_image(&rig);
     rig_open(&rig);
+    return rig;
+}
+
+struct rig rig_new(void)
+{
+    struct rig rig = rig_without_image();
+
+    ship_image(&rig);
     return rig;
 }
 
@@ -236,7 +243,7 @@ void rig_damage(const char *path)
     assert_int_equal(pwrite(fd, &byte, 1, offset), 1);
 }
 
-static bool is_named_by_a_checkpoint(struct store *store, const char *name)
+static bool is_needed(struct store *store, const char *name)
 {
     const struct blob *blob = blob_find(store, name);
     const struct checkpoint *checkpoint;
@@ -244,7 +251,7 @@ static bool is_named_by_a_checkpoint(struct store *store, const char *name)
     TAILQ_FOREACH (checkpoint, store_checkpoints(store), link)
         if (blob_set_has(&stored(checkpoint)->set, blob))
             return true;
-    return false;
+    return blob && blob->shipped;
 }
 
 void assert_sound(const struct rig *rig)
@@ -257,7 +264,6 @@ void assert_sound(const struct rig *rig)
     if (!json_get_bool(report, "ok"))
         fail_msg("%s", json_text(report));
     for (size_t i = 0; i < files.count; i++)
-        if (!text_starts_with(files.names[i], rig->image_digest) &&
-            !is_named_by_a_checkpoint(rig->store, files.names[i]))
+        if (!is_needed(rig->store, files.names[i]))
             fail_msg("%s was left behind", files.names[i]);
 }

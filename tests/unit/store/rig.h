@@ -15,8 +15,9 @@ struct rig {
 #define RUN_STORE_TESTS(name, tests) rig_run_tests(name, tests, ARRAY_SIZE(tests))
 int rig_run_tests(const char *name, const struct CMUnitTest *tests, size_t count);
 
-/* Each rig ships an image of its own. */
+/* Each of the first kind ships an image of its own. */
 struct rig rig_new(void);
+struct rig rig_without_image(void);
 void rig_open(struct rig *rig);
 void rig_close(struct rig *rig);
 void rig_reopen(struct rig *rig);
