@@ -269,6 +269,9 @@ static void assert_survived(struct remains *remains)
         assert_restores(rig->store, rig_named(rig, "new"), &story.vmm.content);
     if (rig_named(rig, "doomed"))
         assert_restores(rig->store, rig_named(rig, "doomed"), &story.doomed);
+    if (store_record(rig->store, "template", 0, "key"))
+        assert_restores(rig->store, store_record(rig->store, "template", 0, "key")->checkpoint,
+                        &story.doomed);
 
     struct checkpoint *base = rig_sandbox(rig, &story.vmm.sandbox).base;
     assert_restores(rig->store, base,
@@ -302,10 +305,13 @@ static void a_crash_or_a_power_cut_at_any_call_loses_nothing_that_was_acknowledg
 
     (void)state;
     begin_story();
+    struct record holder = {"template", 0, "key", NULL, rig_named(&story.rig, "doomed"), 0};
+    assert_ok(store_record_put(story.rig.store, &holder, &err), &err);
     watch(crash_here);
     assert_ok(fake_checkpoint(&story.vmm, "new", &err), &err);
     story.is_acknowledged = true;
     assert_ok(store_forget(story.rig.store, rig_named(&story.rig, "doomed"), &err), &err);
+    assert_ok(store_record_delete(story.rig.store, "template", 0, "key", &err), &err);
     assert_ok(janitor_round(story.rig.store, &err), &err);
 
     /* Closing moves the catalog's log into the database. */
