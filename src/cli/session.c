@@ -1,9 +1,9 @@
 #include "cli/session.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -27,8 +27,7 @@ enum {
 static struct {
     struct session session;
     struct exchange *stream; /* NULL once the relay is over */
-    sigset_t mask_before;
-    int signal_fd;
+    int signal_pipe[2];
     int interrupts; /* in quick succession */
     int64_t last_interrupt_ms;
     struct fiber_lock resizing;
@@ -116,32 +115,43 @@ static void handle_signal(int number)
 
 static void forward_signals(void *unused)
 {
-    struct signalfd_siginfo received;
+    uint8_t number;
 
     (void)unused;
-    while (wait_for_fd(relay.signal_fd, POLLIN, NO_DEADLINE) && relay.stream)
-        if (read(relay.signal_fd, &received, sizeof(received)) == sizeof(received))
-            handle_signal((int)received.ssi_signo);
+    while (wait_for_fd(relay.signal_pipe[0], POLLIN, NO_DEADLINE) && relay.stream)
+        if (read(relay.signal_pipe[0], &number, sizeof(number)) == sizeof(number))
+            handle_signal(number);
+}
+
+static void queue_signal(int number)
+{
+    int saved = errno;
+
+    if (write(relay.signal_pipe[1], &(uint8_t){(uint8_t)number}, 1) < 0)
+        errno = saved;
 }
 
 /* A signal that our parent had us ignore, as nohup does, stays ignored. */
-static int catch_signals(struct error *err)
+static void set_signal_handlers(void (*handler)(int))
 {
     static const int numbers[] = {SIGHUP,  SIGINT,  SIGQUIT,  SIGTERM,
                                   SIGUSR1, SIGUSR2, SIGWINCH, SIGCONT};
-    sigset_t caught;
+    const struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
 
-    sigemptyset(&caught);
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
         struct sigaction present;
 
         if (sigaction(numbers[i], NULL, &present) == 0 && present.sa_handler != SIG_IGN)
-            sigaddset(&caught, numbers[i]);
+            sigaction(numbers[i], &action, NULL);
     }
-    relay.signal_fd = signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC);
-    if (relay.signal_fd < 0)
+}
+
+/* A signalfd would not do: it needs the signals blocked, and each fiber has a mask of its own. */
+static int catch_signals(struct error *err)
+{
+    if (pipe2(relay.signal_pipe, O_NONBLOCK | O_CLOEXEC) < 0)
         return error_errno(err, "catching signals");
-    pthread_sigmask(SIG_BLOCK, &caught, NULL);
+    set_signal_handlers(queue_signal);
     fiber_spawn(forward_signals, NULL);
     return 0;
 }
@@ -289,14 +299,13 @@ int session_relay(const struct session *session, struct exchange *stream, int *s
 {
     relay.session = *session;
     relay.stream = stream;
-    pthread_sigmask(SIG_BLOCK, NULL, &relay.mask_before);
 
     AUTO_JSON json_object *outcome = relay_events(err);
     relay.stream = NULL;
     terminal_restore();
     if (session->has_terminal && (!outcome || json_get_int(outcome, "signal") == SIGKILL))
         terminal_reset_screen();
-    pthread_sigmask(SIG_SETMASK, &relay.mask_before, NULL);
+    set_signal_handlers(SIG_DFL);
 
     if (!outcome && !relay.left)
         return -1;
