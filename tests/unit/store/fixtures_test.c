@@ -1,18 +1,21 @@
 /*
  * Files in each version of each stored format, as Hutch once wrote them. They are never made again:
- * a new version gets a new file. All show one small machine, whose pages are a fake VMM's.
+ * a new version gets a new file. All but the machine's state show one fake VMM's machine.
  */
 #include "store/rig.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "format/console.h"
 #include "store/events.h"
 #include "store/streams.h"
+#include "vmm/devices/devices.h"
+#include "vmm/snapshot/record.h"
 
 #define FIXTURES "tests/fixtures/"
 
@@ -65,6 +68,42 @@ static void manifest_1_opens(void **state)
     assert_int_equal(manifest.layer_count, 4);
     assert_int_equal(manifest.memory.count, ARRAY_SIZE(memory));
     assert_memory_equal(manifest.memory.extents, memory, sizeof(memory));
+}
+
+static void assert_devices_restore(struct bytes record, const struct manifest *manifest)
+{
+    uint64_t ram_size = manifest->shape.memory_mib * MIB;
+    uint8_t *ram = mmap(NULL, ram_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    AUTO_FD int console = memfd_create("console", MFD_CLOEXEC);
+    struct error err;
+    struct devices *devices = devices_create(&(struct device_hooks){0}, console, &err);
+
+    assert_ok(devices ? 0 : -1, &err);
+    devices_attach(devices, &(struct devices_config){.memory = {{{0, ram_size, ram, false}}, 1},
+                                                     .image_dax = manifest->image_dax,
+                                                     .disk_mib = manifest->shape.disk_mib,
+                                                     .disk_stack = &(struct stack){.count = 0},
+                                                     .disk_top = {.writer = -1, .reader = -1}});
+    assert_ok(devices_restore(devices, record, &err), &err);
+    devices_destroy(devices);
+    munmap(ram, ram_size);
+}
+
+/* The manifest of a real guest's template. */
+static void machine_state_1_and_device_state_1_open(void **state)
+{
+    AUTO_FD int fd = open_fixture(FIXTURES "machine-state-1");
+    AUTO_MANIFEST struct manifest manifest = {0};
+    AUTO_FREE struct vm_state *machine = NEW(struct vm_state);
+    struct state_attachments attached;
+    struct error err;
+
+    (void)state;
+    assert_ok(manifest_read(fd, &manifest, &err), &err);
+    assert_ok(state_record_decode(buffer_bytes(&manifest.state), 1, machine, &attached, &err),
+              &err);
+    assert_true(machine->vcpus[0].regs.rip >= UINT64_C(0xffffffff80000000));
+    assert_devices_restore(attached.devices, &manifest);
 }
 
 static void top_layer_1_opens(void **state)
@@ -143,8 +182,11 @@ static void state_folder_1_opens(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(manifest_1_opens),     cmocka_unit_test(top_layer_1_opens),
-        cmocka_unit_test(console_1_opens),      cmocka_unit_test(export_1_imports),
+        cmocka_unit_test(manifest_1_opens),
+        cmocka_unit_test(machine_state_1_and_device_state_1_open),
+        cmocka_unit_test(top_layer_1_opens),
+        cmocka_unit_test(console_1_opens),
+        cmocka_unit_test(export_1_imports),
         cmocka_unit_test(state_folder_1_opens),
     };
 
