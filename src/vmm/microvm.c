@@ -233,7 +233,7 @@ int microvm_boot(struct microvm *machine, const struct microvm_source *source,
 {
     if (microvm_assemble(machine, source, err) < 0 ||
         vcpus_identify(&machine->vcpus, &machine->vm, err) < 0 ||
-        pvh_boot(boot, &machine->memory, &machine->vcpus, err) < 0)
+        pvh_boot(boot, &machine->memory, &machine->vm, &machine->vcpus, err) < 0)
         return error_wrap(err, "booting the guest");
     random_fill(machine->ram.base + LAYOUT_GENERATION_ID, GENERATION_ID_SIZE);
     microvm_resume(machine);

@@ -21,7 +21,8 @@ static const char COMMAND_LINE[] =
     "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 tsc=reliable "
     /* Each page that is written costs host memory and goes into the next checkpoint. */
     "transparent_hugepage=madvise init_on_alloc=0 page_reporting.page_reporting_order=5 "
-    "cryptomgr.notests audit=0";
+    /* Security modules that have no policy here would only slow each exec down. */
+    "lsm=capability,landlock,yama audit=0 cryptomgr.notests";
 
 /* From Xen's public/arch-x86/hvm/start_info.h. */
 enum {
@@ -95,6 +96,18 @@ static uint32_t describe_memory(const struct guest_memory *memory, struct start_
     return count;
 }
 
+/*
+ * Linux sets XCR0 to this value itself. But QEMU 7.2 does not report that to the KVM of an
+ * emulated host, and the guest would then see AVX in its CPUID and be unable to use it.
+ */
+static int enable_vector_registers(int vcpu_fd, const struct vm *vm, struct error *err)
+{
+    const struct kvm_xcrs xcrs = {.nr_xcrs = 1,
+                                  .xcrs[0].value = cpuid_xsave_components(&vm->cpuid)};
+
+    return xcrs.xcrs[0].value ? KVM_CALL(vcpu_fd, KVM_SET_XCRS, &xcrs, err) : 0;
+}
+
 static int set_entry_registers(int vcpu_fd, uint32_t entry, struct error *err)
 {
     const struct kvm_regs regs = {
@@ -119,7 +132,7 @@ static int set_entry_registers(int vcpu_fd, uint32_t entry, struct error *err)
 }
 
 int pvh_boot(const struct boot_source *source, const struct guest_memory *memory,
-             const struct vcpus *vcpus, struct error *err)
+             const struct vm *vm, const struct vcpus *vcpus, struct error *err)
 {
     const struct guest_region *low = &memory->regions[0];
     struct start_page *page = (struct start_page *)(low->host + LAYOUT_START_INFO);
@@ -147,7 +160,8 @@ int pvh_boot(const struct boot_source *source, const struct guest_memory *memory
     };
 
     for (unsigned i = 0; i < vcpus->count; i++)
-        if (msrs_set_for_boot(vcpus->each[i].fd, err) < 0)
+        if (msrs_set_for_boot(vcpus->each[i].fd, err) < 0 ||
+            enable_vector_registers(vcpus->each[i].fd, vm, err) < 0)
             return -1;
     return set_entry_registers(vcpus->each[0].fd, kernel.entry, err);
 }

@@ -14,7 +14,7 @@ struct boot_source {
 
 /* Fills zeroed memory, and leaves the vCPUs ready to run. */
 int pvh_boot(const struct boot_source *source, const struct guest_memory *memory,
-             const struct vcpus *vcpus, struct error *err);
+             const struct vm *vm, const struct vcpus *vcpus, struct error *err);
 
 /* Whether a guest that has asked for a reset did so because its kernel panicked. */
 bool pvh_has_panicked(const struct guest_memory *memory);

@@ -235,7 +235,7 @@ static int check_vendor(const struct cpuid_table *table, const struct cpuid_tabl
 static int check_xsave_layout(const struct cpuid_table *table, const struct cpuid_table *saved,
                               struct error *err)
 {
-    uint32_t components = lookup(table, LEAF_XSAVE, 0).eax;
+    uint32_t components = cpuid_xsave_components(table);
 
     for (uint32_t i = FIRST_XSAVE_COMPONENT; i < 32; i++) {
         struct kvm_cpuid_entry2 ours = lookup(table, LEAF_XSAVE, i);
@@ -305,6 +305,11 @@ void cpuid_add_topology(struct cpuid_table *table, unsigned index, unsigned coun
                                          .ecx = LEVEL_THREAD << 8, .edx = index});
     put(table, (struct kvm_cpuid_entry2){LEAF_TOPOLOGY, 1, indexed, .eax = id_bits, .ebx = count,
                                          .ecx = LEVEL_CORE << 8 | 1, .edx = index});
+}
+
+uint32_t cpuid_xsave_components(const struct cpuid_table *table)
+{
+    return lookup(table, LEAF_FEATURES, 0).ecx & bit_XSAVE ? lookup(table, LEAF_XSAVE, 0).eax : 0;
 }
 
 bool cpuid_has_invariant_tsc(const struct cpuid_table *table)

@@ -37,5 +37,8 @@ int cpuid_narrow(struct cpuid_table *table, const struct cpuid_table *saved, str
 /* Makes a filtered table that of one core in a package of `count`, each with one thread. */
 void cpuid_add_topology(struct cpuid_table *table, unsigned index, unsigned count);
 
+/* The largest value that XCR0 may have; 0 if there is no XSAVE. */
+uint32_t cpuid_xsave_components(const struct cpuid_table *table);
+
 bool cpuid_has_invariant_tsc(const struct cpuid_table *table);
 void cpuid_brand(const struct cpuid_table *table, char brand[CPUID_BRAND_SIZE]);
