@@ -152,7 +152,8 @@ function run(number, code) {
   const started = (cell = { name: `<cell-${number}>` });
   const expression = `${redirectImports(code)}\n//# sourceURL=${started.name}`;
 
-  // Only a script that vm runs can be stopped by SIGINT in the middle of a loop.
+  // Only a script that vm runs can be stopped by SIGINT in the middle of a loop. So a loop that
+  // comes after a wait for a timer or for I/O cannot be, and the agent has to kill this process.
   bridge.evaluate = () => {
     control.write("\n");
     session.post(
@@ -160,6 +161,7 @@ function run(number, code) {
       { expression, replMode: true, awaitPromise: true, objectGroup: OBJECT_GROUP },
       (failure, reply) => setImmediate(conclude, started, failure, reply),
     );
+    process._tickCallback(); // runs it past each await that has nothing to wait for
   };
   try {
     bridge.entry.runInThisContext({ breakOnSigint: true });

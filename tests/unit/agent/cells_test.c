@@ -155,9 +155,14 @@ static void python_shows_rich_forms(void **state)
 static void a_time_out_interrupts_and_keeps_the_variables(void **state)
 {
     static const char *const cells[][2] = {
-        {PYTHON, "while True: pass"},         {PYTHON, "import time; time.sleep(600)"},
-        {PYTHON, "await asyncio.sleep(600)"}, {PYTHON, "while True: display('x' * 999)"},
-        {JAVASCRIPT, "while (true);"},        {JAVASCRIPT, "await new Promise(() => {})"},
+        {PYTHON, "while True: pass"},
+        {PYTHON, "import time; time.sleep(600)"},
+        {PYTHON, "await asyncio.sleep(600)"},
+        {PYTHON, "while True: display('x' * 999)"},
+        {JAVASCRIPT, "while (true);"},
+        {JAVASCRIPT, "while (true) await null"},
+        {JAVASCRIPT, "await null; while (true);"},
+        {JAVASCRIPT, "await new Promise(() => {})"},
     };
 
     (void)state;
