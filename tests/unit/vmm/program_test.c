@@ -71,11 +71,11 @@ static void skip_unless_usable(int kvm)
 static void start(struct vmm *vmm)
 {
     const char *build = getenv("HUTCH_BUILD");
-    AUTO_FREE char *program = alloc_printf("%s/libexec/hutch/hutch-vmm", build ? build : "build");
     AUTO_FD int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     struct error err;
 
     skip_unless_usable(kvm);
+    AUTO_FREE char *program = alloc_printf("%s/libexec/hutch/hutch-vmm", build ? build : "build");
     vmm->socket_path = alloc_printf("%s/%s", test_folder(), id_new().text);
     AUTO_FD int listener = unix_listen(vmm->socket_path, SOCK_SEQPACKET, &err);
     assert_ok(listener, &err);
@@ -186,6 +186,7 @@ static void boot_parent(void)
             receive(parent) == VMM_STOPPED &&
             strstr(wire_string(parent->answer.value, VMM_FIELD_MESSAGE), "KVM")) {
             print_message("%s\n", wire_string(parent->answer.value, VMM_FIELD_MESSAGE));
+            buffer_free(&console);
             skip();
         }
         assert_true(clock_now_ms() < deadline);
@@ -277,7 +278,7 @@ static void a_paused_guest_stays_paused_through_a_save_and_a_new_connection(void
 /* The guest stays paused, so all that the rehearsal touches is its new generation id. */
 static void the_save_after_a_rehearsal_is_flat_and_has_a_working_set(void **state)
 {
-    AUTO_FREE struct vm_state *machine = NEW(struct vm_state);
+    static struct vm_state machine;
     AUTO(working_set_free) struct working_set set = {0};
     struct state_attachments attached;
     struct error err;
@@ -290,7 +291,7 @@ static void the_save_after_a_rehearsal_is_flat_and_has_a_working_set(void **stat
     assert_int_equal(save_parent(VMM_SAVE_DESCRIPTORS), VMM_DONE);
     assert_int_equal(saved.layer_count, 1);
 
-    assert_ok(state_record_decode(buffer_bytes(&saved.state), 2, machine, &attached, &err), &err);
+    assert_ok(state_record_decode(buffer_bytes(&saved.state), 2, &machine, &attached, &err), &err);
     working_set_decode(&set, attached.working_set);
     assert_int_equal(set.written.count, 1);
     assert_int_equal(set.written.extents[0].page, LAYOUT_GENERATION_ID / GUEST_PAGE_SIZE);
@@ -299,7 +300,7 @@ static void the_save_after_a_rehearsal_is_flat_and_has_a_working_set(void **stat
 
 static void a_checkpoint_from_another_vendor_is_incompatible(void **state)
 {
-    AUTO_FREE struct vm_state *machine = NEW(struct vm_state);
+    static struct vm_state machine;
     AUTO_BUFFER struct buffer original = {0};
     struct state_attachments attached;
     struct error err;
@@ -309,9 +310,9 @@ static void a_checkpoint_from_another_vendor_is_incompatible(void **state)
     assert_int_equal(save_parent(VMM_SAVE_DESCRIPTORS), VMM_DONE);
     original = saved.state;
     saved.state = (struct buffer){0};
-    assert_ok(state_record_decode(buffer_bytes(&original), 2, machine, &attached, &err), &err);
-    memcpy(&machine->cpuid.entries[0].ebx, "Else", 4);
-    state_record_encode(machine, &attached, &saved.state);
+    assert_ok(state_record_decode(buffer_bytes(&original), 2, &machine, &attached, &err), &err);
+    memcpy(&machine.cpuid.entries[0].ebx, "Else", 4);
+    state_record_encode(&machine, &attached, &saved.state);
 
     restore_child();
     assert_said(child, VMM_FAILED, ERROR_INCOMPATIBLE, "it needs a CPU from Else");
