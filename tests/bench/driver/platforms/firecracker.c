@@ -230,7 +230,7 @@ static int start_child(void *context, size_t index, struct error *err)
     return load(child, err);
 }
 
-/* Renaming would free the old base here, on the clock; its link as /memory or /older holds it. */
+/* The old base keeps a link, or it would be freed here, on the clock. */
 static int make_snapshot_the_base(struct jailed *vm, struct error *err)
 {
     AUTO_FREE char *next = jailed_path(vm, "/next");

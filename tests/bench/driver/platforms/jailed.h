@@ -31,7 +31,7 @@ struct jailed {
 struct jailed *jailed_start(const char *folder, struct error *err);
 
 /* Kills the process and removes its jail. */
-void jailed_end(struct jailed **vm);
+void jailed_end(struct jailed **variable);
 
 /* The caller frees it. */
 char *jailed_path(const struct jailed *vm, const char *name);

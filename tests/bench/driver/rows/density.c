@@ -1,8 +1,10 @@
 /* Many sandboxes at once. */
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/text.h"
+#include "base/fd.h"
 #include "rows.h"
 
 /* Returns once it listens. With no interval, an idle server never wakes. */
@@ -24,6 +26,19 @@ struct usage {
     int64_t cached_kib; /* of files */
 };
 
+/* Free pages that wait on the CPUs' own lists. MemFree leaves them out, and they can be many. */
+static int64_t listed_free_kib(void)
+{
+    AUTO_BUFFER struct buffer zones = {0};
+    struct error ignored;
+    int64_t pages = 0;
+
+    file_read(AT_FDCWD, "/proc/zoneinfo", 16 * MIB, &zones, &ignored);
+    for (char *at = buffer_string(&zones); (at = strstr(at, " count:"));)
+        pages += strtoll(at + strlen(" count:"), &at, 10);
+    return pages * getpagesize() / (int64_t)KIB;
+}
+
 static struct usage measure_usage(void)
 {
     const char *path = "/proc/meminfo";
@@ -33,7 +48,7 @@ static struct usage measure_usage(void)
     int64_t cached =
         meter_read_number(path, "Active(file):") + meter_read_number(path, "Inactive(file):");
     int64_t used = meter_read_number(path, "MemTotal:") - meter_read_number(path, "MemFree:");
-    return (struct usage){used - cached, cached};
+    return (struct usage){used - listed_free_kib() - cached, cached};
 }
 
 /* A cache that grew counts against the sandboxes, and one that shrank does not count for them. */
