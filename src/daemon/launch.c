@@ -170,7 +170,7 @@ static void complete_origin(const struct machine *machine, struct save_origin *o
 }
 
 struct checkpoint *machine_save(struct machine *machine, struct save_origin *origin,
-                                bool stay_paused, struct error *err)
+                                enum after_save after, struct error *err)
 {
     struct store *store = machine->daemon->store;
     AUTO_BUFFER struct buffer value = {0};
@@ -189,8 +189,9 @@ struct checkpoint *machine_save(struct machine *machine, struct save_origin *ori
     };
     wire_put_string(&value, VMM_FIELD_MEMORY_LAYER, files.memory_id.text);
     wire_put_string(&value, VMM_FIELD_TOP_LAYER, files.top_id.text);
-    if (stay_paused)
-        wire_put_u64(&value, VMM_FIELD_PAUSED, true);
+    if (after != AFTER_SAVE_GO_ON)
+        wire_put_u64(&value, after == AFTER_SAVE_PAUSE ? VMM_FIELD_PAUSED : VMM_FIELD_REHEARSE,
+                     true);
 
     const struct machine_request request = {VMM_SAVE, buffer_bytes(&value), fds, ARRAY_SIZE(fds),
                                             &answer};
@@ -198,7 +199,7 @@ struct checkpoint *machine_save(struct machine *machine, struct save_origin *ori
         store_cancel_save(store, &machine->id, &files);
         return NULL;
     }
-    machine->paused |= stay_paused;
+    machine->paused |= after == AFTER_SAVE_PAUSE;
     machine->last_pause_ns = wire_u64(buffer_bytes(&answer), VMM_FIELD_PAUSE_NS, 0);
     complete_origin(machine, origin);
     return store_finish_save(store, origin, &files, err);

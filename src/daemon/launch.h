@@ -20,9 +20,16 @@ struct machine *machine_launch(struct daemon *daemon, const struct launch *launc
 /* Starts one more VMM for launches to take, if too few wait. Returns whether it did. */
 bool machine_add_spare(struct daemon *daemon);
 
+enum after_save {
+    AFTER_SAVE_GO_ON, /* running or paused, as it was */
+    AFTER_SAVE_PAUSE,
+    AFTER_SAVE_REHEARSE, /* what it touches until its next save is mapped ahead in restores of that
+                          */
+};
+
 /* Fills in the origin's machine, kernel and agent. The checkpoint is held, and is not durable. */
 struct checkpoint *machine_save(struct machine *machine, struct save_origin *origin,
-                                bool stay_paused, struct error *err);
+                                enum after_save after, struct error *err);
 
 /* The same for the disk alone of a dead machine. */
 struct checkpoint *machine_salvage(struct machine *machine, struct save_origin *origin,

@@ -40,7 +40,8 @@ struct lease *lease_hold(struct daemon *daemon, uid_t owner, const struct id *id
         return add(daemon, owner, id ? *id : id_new());
     if (lease_check(daemon, owner, id, err) < 0)
         return NULL;
-    lease->holders++;
+    lease->holders += !lease->in_grace;
+    lease->in_grace = false;
     return lease;
 }
 
@@ -62,16 +63,29 @@ void lease_let_go(struct lease **lease)
             log_warning("removing sandbox %s with its lease: %s", (*next)->id.text, err.message);
 }
 
-static void hold_for_grace(void *argument)
+struct grace {
+    struct daemon *daemon;
+    struct id id;
+};
+
+static void end_grace(void *argument)
 {
-    struct lease *lease = argument;
+    AUTO_FREE struct grace *grace = argument;
 
     wait_ms(LEASE_GRACE_MS);
-    lease_let_go(&lease);
+
+    struct lease *lease = find(grace->daemon, &grace->id);
+    if (lease && lease->in_grace)
+        lease_let_go(&lease);
 }
 
 void lease_recover(struct daemon *daemon, uid_t owner, const struct id *id)
 {
-    if (!find(daemon, id))
-        fiber_spawn(hold_for_grace, add(daemon, owner, *id));
+    if (find(daemon, id))
+        return;
+
+    struct grace *grace = NEW(struct grace);
+    *grace = (struct grace){daemon, *id};
+    add(daemon, owner, *id)->in_grace = true;
+    fiber_spawn(end_grace, grace);
 }

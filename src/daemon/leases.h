@@ -16,6 +16,7 @@ struct lease {
     struct id id;
     uid_t owner;
     size_t holders;
+    bool in_grace; /* the daemon is one of them, until the client is back */
     LIST_ENTRY(lease) link;
 };
 

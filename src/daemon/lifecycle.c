@@ -122,7 +122,8 @@ static int save(struct sandbox *sandbox, unsigned flags, struct error *err)
     json_put_bool(details, "periodic", flags & SAVE_PERIODIC);
 
     AUTO_CHECKPOINT struct checkpoint *saved =
-        machine_save(sandbox->machine, &origin, flags & SAVE_AND_PAUSE, err);
+        machine_save(sandbox->machine, &origin,
+                     flags & SAVE_AND_PAUSE ? AFTER_SAVE_PAUSE : AFTER_SAVE_GO_ON, err);
     if (!saved)
         return error_wrap(err, "saving sandbox %s", sandbox->id.text);
     sandbox_set_base(sandbox, saved);

@@ -47,7 +47,7 @@ static int add_machine(struct pool *pool, struct source *source, struct error *e
 {
     AUTO_MACHINE struct machine *machine = source_launch(source, pool->daemon, NULL, err);
 
-    if (!machine || errand_warm(machine, source->image, "/bin/true", err) < 0 ||
+    if (!machine || errand_warm(machine, source->image, ERRAND_FIRST_COMMAND, err) < 0 ||
         machine_set_paused(machine, true, err) < 0)
         return -1;
     if (source->checkpoint != pool->source.checkpoint || pool->ready >= pool->size)

@@ -36,28 +36,45 @@ static struct checkpoint *look_up(struct daemon *daemon, const char *key)
     return record ? checkpoint_hold(record->checkpoint) : NULL;
 }
 
+/* Or every clone would begin by writing the same blocks, and tearing the same connection down. */
+static int settle(struct machine *machine, struct error *err)
+{
+    if (errand_flush(machine, err) < 0)
+        return -1;
+    fd_close(&machine->idle_connection);
+    return 0;
+}
+
+/* Goes through what every clone does first, for the VMM to note the pages that this touches. */
+static int rehearse(struct machine *machine, json_object *image, struct error *err)
+{
+    if (errand_wake(machine, machine->id.text, err) < 0 ||
+        errand_warm(machine, image, ERRAND_FIRST_COMMAND, err) < 0)
+        return -1;
+    fd_close(&machine->idle_connection);
+    return 0;
+}
+
 static struct checkpoint *boot_and_save(struct daemon *daemon, json_object *image,
                                         const struct shape *shape, struct error *err)
 {
     const char *digest = json_get_string(image, "digest");
     const struct launch launch = {.image_digest = digest, .shape = *shape};
     AUTO_MACHINE struct machine *machine = machine_launch(daemon, &launch, err);
-
-    if (!machine || errand_warm(machine, image, WARM_UP, err) < 0)
-        return NULL;
-
-    /* Or every clone would begin by tearing this connection down, and writing the same blocks. */
-    fd_close(&machine->idle_connection);
-    if (errand_flush(machine, err) < 0)
-        return NULL;
-    fd_close(&machine->idle_connection);
-
     AUTO_JSON json_object *details = json_object_new_object();
     struct save_origin origin = {
         .owner = caller_self().uid, .shape = *shape, .image_digest = digest, .details = details};
 
+    if (!machine || errand_warm(machine, image, WARM_UP, err) < 0 || settle(machine, err) < 0)
+        return NULL;
     json_put(details, "image", json_object_get(image));
-    return machine_save(machine, &origin, true, err);
+
+    AUTO_CHECKPOINT struct checkpoint *draft =
+        machine_save(machine, &origin, AFTER_SAVE_REHEARSE, err);
+    if (!draft || rehearse(machine, image, err) < 0)
+        return NULL;
+    origin.base = draft;
+    return machine_save(machine, &origin, AFTER_SAVE_PAUSE, err);
 }
 
 static struct checkpoint *make(struct daemon *daemon, const char *key, json_object *image,
