@@ -113,8 +113,9 @@ test:
 test-unit: programs $(UNIT_TESTS) $(THREAD_TESTS)
 	@set -e; for test in $(UNIT_TESTS) $(THREAD_TESTS); do HUTCH_BUILD=$(BUILD) $$test; done
 
+# An emulated host has one CPU, so two workers with a daemon each use a small machine fully.
 test-system: all guest-testsuite
-	$(PYTEST) -m 'not long' $(PYTEST_FLAGS)
+	$(PYTEST) -m 'not long' --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
 
 test-long:
 	@scripts/setup.sh build test

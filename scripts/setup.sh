@@ -26,7 +26,7 @@ build=("${compile[@]}" "${guest[@]}" "${run[@]}")
 packages_for() {
     case $1 in
     build) echo "${build[@]}" ;;
-    test) echo "${build[@]}" libcmocka-dev acpica-tools curl tmux umoci python3-{pytest,yaml,jsonschema} ;;
+    test) echo "${build[@]}" libcmocka-dev acpica-tools curl tmux umoci python3-{pytest,pytest-xdist,yaml,jsonschema} ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
     bench) echo "${build[@]}" crun runc runsc python3-{pytest,yaml,jsonschema} ;;
     all) for job in test lint bench; do packages_for $job; done ;;

@@ -23,6 +23,7 @@ LOG_TAIL_BYTES = 16000
 
 # The daemons that a test uses, each with the size of its log when the test began.
 watched_logs = pytest.StashKey[dict]()
+the_shared_daemon = pytest.StashKey[Daemon]()
 
 
 def watch_log(request, daemon):
@@ -50,9 +51,10 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
-def shared_daemon():
+def shared_daemon(request):
     """For fixtures of a wider scope than one test. Tests use `daemon`."""
     daemon = Daemon(home=os.environ.get("HUTCH_TEST_HOME"))
+    request.config.stash[the_shared_daemon] = daemon
     try:
         daemon.start().sweep()
         yield daemon
@@ -82,6 +84,9 @@ def daemon(request, shared_daemon):
 @pytest.fixture
 def make_daemon(request):
     """Makes another Daemon, not yet started. Under emulation each is slow: prefer `daemon`."""
+    shared = request.config.stash.get(the_shared_daemon, None)
+    if shared and "daemon" not in request.fixturenames:
+        shared.stop()  # its emulated host would only hold memory meanwhile
 
     def make(*arguments, **options):
         daemon = Daemon(*arguments, **options)
