@@ -93,9 +93,9 @@ static int boot(struct machine *machine, const struct shape *shape, const struct
     wire_put_u64(&value, VMM_FIELD_IMAGE_DAX,
                  files->image_size <= shape->memory_mib * MIB * DAX_IMAGE_PER_MEMORY);
 
-    /* An emulated CPU does not speculate, and QEMU does not intercept a nested guest's XSETBV. */
+    /* An emulated CPU does not speculate. */
     wire_put_string(&value, VMM_FIELD_COMMAND_LINE,
-                    daemon->config->inside_emulator ? "mitigations=off noxsave" : "");
+                    daemon->config->inside_emulator ? "mitigations=off" : "");
     TEXT_COPY(machine->kernel_digest, daemon->shipped.kernel_digest);
     return start_guest(machine, VMM_BOOT, &value, files, (int[]){kernel, initrd}, 2, err);
 }

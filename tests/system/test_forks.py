@@ -57,6 +57,7 @@ def test_a_running_machine_forks_whole_and_its_copies_are_private(make_sandbox, 
     sums = link.run(f"echo 1 >/proc/sys/vm/drop_caches; md5sum {' '.join(expected)}")
     assert dict(line.split()[::-1] for line in sums.splitlines()) == expected
     assert counter.read(link) > before
+    assert link.run("head -c 1M /dev/zero | cksum") == "3018728591 1048576", "it uses AVX"
     for cpu in range(link.created["cpus"]):
         link.run(f"taskset -c {cpu} sleep 0.01", timeout_s=60)
     assert link.run("dmesg | grep -E 'BUG:|WARNING:|detected stall' || :") == ""
