@@ -20,6 +20,7 @@ enum {
     INPUT_FAILURE_GRACE_MS = 5 * MS_PER_S,
     INTERRUPTS_TO_GIVE_UP = 3,
     INTERRUPT_WINDOW_MS = 3 * MS_PER_S,
+    STUCK_MS = MS_PER_S,
     KEY_CONTROL_P = 0x10,
     KEY_CONTROL_Q = 0x11,
 };
@@ -32,23 +33,28 @@ static struct {
     int64_t last_interrupt_ms;
     struct fiber_lock resizing;
     bool holds_control_p;
-    bool is_writing;
     bool left;
     int left_with; /* the status */
 } relay;
+
+/* If whoever reads our output is stuck, so is the fiber that would wind up. */
+static void exit_if_stuck(void *unused)
+{
+    (void)unused;
+    wait_ms(STUCK_MS);
+    if (relay.stream)
+        exit(relay.left_with);
+}
 
 /* Closing an exec's stream makes the daemon kill the command. */
 static void leave(int status)
 {
     if (!relay.stream)
         return;
-
-    /* Our own reader is stuck, and with it the fiber that would wind up. */
-    if (relay.is_writing)
-        exit(status);
     relay.left = true;
     relay.left_with = status;
     exchange_interrupt(relay.stream);
+    fiber_spawn(exit_if_stuck, NULL);
 }
 
 /* The process may have just exited, so a failure means nothing. The stream reports real ones. */
@@ -282,11 +288,7 @@ static json_object *relay_events(struct error *err)
             return json_object_get(process);
         if (event_is(event, "started") && join(json_get_int(process, "id"), err) < 0)
             return NULL;
-
-        relay.is_writing = true;
-        int result = session_print_output(event, err);
-        relay.is_writing = false;
-        if (result < 0) {
+        if (session_print_output(event, err) < 0) {
             if (err->code == ERROR_CLOSED)
                 leave(STATUS_SIGNALLED + SIGPIPE);
             return NULL;

@@ -70,7 +70,7 @@ json_object *exchange_read_event(struct exchange *exchange, struct error *err);
 void exchange_interrupt(struct exchange *exchange);
 
 /* Closing in the middle of a reply tells the daemon that its client has gone. */
-void exchange_close(struct exchange **exchange);
+void exchange_close(struct exchange **variable);
 
 /* Whether an event of a stream has this "type". */
 bool event_is(json_object *event, const char *type);
