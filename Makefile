@@ -70,6 +70,7 @@ endef
 $(eval $(call program,bin/hutch,src/cli,-pie $$(LIBS)))
 $(eval $(call program,bin/hutchd,src/daemon,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-vmm,src/vmm,-pie $$(LIBS)))
+$(eval $(call program,libexec/hutch/hutch-gateway,src/gateway,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-import,src/image,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-agent,guest/agent,-static-pie -s $$(AGENT_LIBS)))
 $(eval $(call program,libexec/hutch/hutch-emulator-init,src/emulator/init,-static-pie -s $$(INIT_LIBS)))
