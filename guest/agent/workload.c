@@ -16,6 +16,7 @@ struct workload workload = {
     .cgroup_fd = -1,
     .terminals_fd = -1,
     .null_fd = -1,
+    .buffer_limit = 64 * MIB,
 };
 
 bool workload_disk_is_full(void)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #define WORKLOAD_FOLDER "/workspace"
 
@@ -24,6 +25,7 @@ struct workload {
     int terminals_fd;    /* a devpts */
     int null_fd;         /* /dev/null */
     unsigned task_limit; /* for one command */
+    size_t buffer_limit; /* for one log or first input: init must never run out of memory */
     const char *runners; /* the folder of the code runners, as commands see it */
 };
 

@@ -13,7 +13,6 @@
 
 enum {
     DEFAULT_LOG_LIMIT = 1 * MIB,
-    LARGEST_LOG_LIMIT = 64 * MIB,
     LONGEST_DESCRIPTION = 4 * KIB,
 };
 
@@ -157,9 +156,8 @@ int launch_parse(struct bytes request, struct launch *launch, struct error *err)
     launch->cwd = place_join(WORKLOAD_FOLDER, cwd ? cwd : "");
     launch->open_stdin = wire_u64(request, AGENT_FIELD_OPEN_STDIN, 0) != 0;
     launch->unlisted = wire_u64(request, AGENT_FIELD_UNLISTED, 0) != 0;
-    launch->log_limit = wire_u64(request, AGENT_FIELD_LOG_LIMIT, DEFAULT_LOG_LIMIT);
-    if (launch->log_limit > LARGEST_LOG_LIMIT)
-        return error_set(err, ERROR_INVALID, "a log holds at most %d bytes", LARGEST_LOG_LIMIT);
+    launch->log_limit =
+        MIN(wire_u64(request, AGENT_FIELD_LOG_LIMIT, DEFAULT_LOG_LIMIT), workload.buffer_limit);
     if (has_terminal && launch_parse_terminal(request, &launch->terminal, err) < 0)
         return -1;
     if (account_find(user, &launch->account, err) < 0 ||

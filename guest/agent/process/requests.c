@@ -2,9 +2,7 @@
 
 #include <signal.h>
 
-enum {
-    LARGEST_FIRST_INPUT = 64 * MIB
-};
+#include "agent/workload.h"
 
 static int send_output_frame(struct exchange *exchange, struct observer *observer, size_t stream,
                              uint64_t origin, uint64_t end, struct error *err)
@@ -77,10 +75,10 @@ static int read_first_input(struct exchange *exchange, struct buffer *input, str
     int more;
 
     while ((more = exchange_read_data(exchange, &data, err)) > 0) {
-        if (input->size + data.size > LARGEST_FIRST_INPUT)
+        if (input->size + data.size > workload.buffer_limit)
             return error_set(err, ERROR_TOO_LARGE,
-                             "stdin is past the limit of %d bytes; stream it with open_stdin",
-                             LARGEST_FIRST_INPUT);
+                             "stdin is past the limit of %zu bytes; stream it with open_stdin",
+                             workload.buffer_limit);
         buffer_append(input, data.data, data.size);
     }
     return more;

@@ -22,6 +22,7 @@ enum {
     /* The agent's part of the free memory, for logs, threads and the kernel's own needs. */
     RESERVE_FRACTION = 12,
     LARGEST_RESERVE = 64 * MIB,
+    BUFFER_FRACTION = 8,
     /* The kernel's own limit is a task for each 128 KiB. */
     MEMORY_PER_TASK = 256 * KIB,
     /* No one command gets these, so that another can still start and deal with it. */
@@ -72,6 +73,7 @@ int system_limit_workload(struct error *err)
     uint64_t reserve = MIN(available / RESERVE_FRACTION, LARGEST_RESERVE);
     uint64_t tasks = memory_bytes("MemTotal:") / MEMORY_PER_TASK;
 
+    workload.buffer_limit = MIN(workload.buffer_limit, available / BUFFER_FRACTION);
     workload.task_limit = (unsigned)(tasks - SPARE_TASKS);
     if (set_number("memory.max", available - reserve, err) < 0 ||
         set_number("pids.max", tasks, err) < 0)

@@ -5,6 +5,7 @@
 
 #include "agent/caller.h"
 #include "agent/process/launch.h"
+#include "agent/workload.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 
@@ -240,6 +241,25 @@ static void first_input_may_be_larger_than_every_buffer_on_its_way(void **state)
     assert_int_equal(caller_number(&caller, AGENT_FIELD_EXIT_CODE), 0);
 }
 
+static void logs_and_first_input_are_bounded_by_the_machines_size(void **state)
+{
+    AUTO_CALLER struct caller caller = caller_open();
+    struct bytes input = bytes_of_string("12345");
+    size_t usual = workload.buffer_limit;
+
+    (void)state;
+    workload.buffer_limit = 4;
+
+    uint64_t id = START(&caller, TEXT(COMMAND, "printf 12345"), NUMBER(LOG_LIMIT, GIB));
+    await_exit(&caller, id);
+    caller_do(&caller, AGENT_PROCESS_OUTPUT, FIELDS(NUMBER(PROCESS, id)), NULL);
+    assert_string_equal(STDOUT(&caller), "2345");
+    caller_try(&caller, AGENT_PROCESS_START, FIELDS(TEXT(COMMAND, "cat"), NUMBER(HAS_INPUT, 1)),
+               &input);
+    workload.buffer_limit = usual;
+    assert_error(&caller.failure, ERROR_TOO_LARGE, "open_stdin");
+}
+
 static void stdin_streams_until_it_is_closed(void **state)
 {
     AUTO_CALLER struct caller caller = caller_open();
@@ -375,6 +395,7 @@ int main(void)
         TEST(a_background_child_neither_delays_the_exit_nor_loses_its_stdout),
         TEST(a_time_out_and_a_signal_end_a_process),
         TEST(first_input_may_be_larger_than_every_buffer_on_its_way),
+        TEST(logs_and_first_input_are_bounded_by_the_machines_size),
         TEST(stdin_streams_until_it_is_closed),
         TEST(a_terminal_resizes_and_turns_ctrl_c_into_a_signal),
         TEST(history_keeps_the_latest_to_exit),
