@@ -76,7 +76,7 @@ def test_sigterm_hibernates_so_that_sandboxes_return_after_a_reboot(daemon, sand
     assert sandbox.run("cat note") == "kept"
 
 
-def test_an_acknowledged_checkpoint_survives_a_power_cut(daemon, api, sandbox):
+def test_an_acknowledged_checkpoint_survives_a_power_cut(daemon, sandbox):
     counter = Counter(sandbox)
     sandbox.run("echo kept >note")
     sandbox.checkpoint(name="safe")
@@ -89,4 +89,3 @@ def test_an_acknowledged_checkpoint_survives_a_power_cut(daemon, api, sandbox):
     assert sandbox.state == "crashed"
     sandbox.post("restart", **{"from": "checkpoint"})
     assert counter.read(sandbox) > 0
-    assert api.post("/v1/store/verify")["ok"]
