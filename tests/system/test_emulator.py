@@ -178,6 +178,17 @@ def test_sandboxes_run_on_while_the_outer_daemon_is_replaced(emulated, number):
     assert counter() == 2
 
 
+def test_a_late_sigterm_does_not_cut_the_power_to_running_sandboxes(emulated):
+    counter = start_counter(emulated.create())
+    pid = emulated.pid
+    for number in signal.SIGSTOP, signal.SIGUSR1, signal.SIGTERM:
+        os.kill(pid, number)
+    assert emulated.stop(signal.SIGCONT) == 0
+
+    emulated.start()
+    assert counter() == 1
+
+
 def test_the_death_of_the_inner_daemon_ends_the_outer_with_an_error(emulated):
     sandbox = emulated.create()
     counter = start_counter(sandbox)

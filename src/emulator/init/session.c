@@ -17,7 +17,7 @@ struct session {
     int log_fd; /* the daemon's end of its channel */
     struct fiber_group fibers;
     bool started;
-    bool terminating;
+    int stop_signal; /* the one that the daemon was sent, or 0 */
     bool ended;
     bool powering_off;
 };
@@ -37,7 +37,9 @@ static void end_session(struct session *session, const struct error *failure)
     if (session->ended)
         return;
     session->ended = true;
-    session->powering_off = failure ? !inner_has_children() : session->terminating;
+    session->powering_off = failure
+                                ? !inner_has_children()
+                                : session->stop_signal == SIGTERM || session->stop_signal == SIGINT;
     wire_put_u64(&record, LINK_POWERING_OFF, session->powering_off);
     wire_put_string(&record, LINK_FAILURE, failure ? failure->message : NULL);
     stream_write_frame(&session->control, CONTROL_ENDED, buffer_bytes(&record), &ignored);
@@ -63,9 +65,13 @@ static int start_daemon(struct session *session, struct error *err)
     return 0;
 }
 
+/* Only the first request to stop is passed on, or it would be unknown which one was obeyed. */
 static void signal_daemon(struct session *session, int number)
 {
-    session->terminating |= number == SIGTERM || number == SIGINT;
+    if (session->stop_signal)
+        return;
+    if (number != SIGHUP)
+        session->stop_signal = number;
     inner_signal_daemon(number);
 }
 
