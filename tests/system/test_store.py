@@ -214,9 +214,10 @@ def test_an_imported_checkpoint_resumes_its_process(api, sandbox, make_sandbox):
 
 
 @pytest.mark.long
-def test_a_checkpoint_moves_with_its_image_to_another_daemon(api, sandbox, make_daemon):
+def test_a_checkpoint_moves_with_its_image_to_another_daemon(daemon, api, sandbox, make_daemon):
     start_counter(sandbox)
     stream = export(api, sandbox.checkpoint(name="traveller"), image=True)
+    daemon.stop()
 
     other = make_daemon().start()
     other.api.post("/v1/checkpoints/import", stream)
