@@ -1,6 +1,7 @@
 #include "vmm/checkpoint.h"
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "vmm/layout.h"
 #include "vmm/snapshot/record.h"
@@ -10,10 +11,11 @@ static int record_working_set(struct microvm *machine, struct error *err)
 {
     AUTO(working_set_free) struct working_set set = {0};
 
-    if (working_set_collect(&set, &machine->memory, &machine->ram.pagemap, machine->watcher_fd >= 0,
-                            err) < 0)
+    if (working_set_collect(&set, &machine->memory, &machine->ram.pagemap,
+                            machine->rehearsal_is_watched, err) < 0)
         return -1;
-    fd_close(&machine->watcher_fd);
+    working_set_end_rehearsal(&machine->memory, machine->ram.watcher);
+    machine->rehearsal_is_watched = false;
     machine->working_set.size = 0;
     working_set_encode(&set, &machine->working_set);
     return 0;
@@ -62,7 +64,7 @@ static int write_manifest(const struct manifest *manifest, int fd, struct error 
 }
 
 /* All that can fail for want of room comes before the machine changes over to the new layers. */
-int microvm_save(struct microvm *machine, const struct save_target *target, struct error *err)
+static int save_paused(struct microvm *machine, const struct save_target *target, struct error *err)
 {
     AUTO(memory_plan_free) struct memory_plan plan = {0};
     AUTO(manifest_free)
@@ -92,10 +94,33 @@ int microvm_save(struct microvm *machine, const struct save_target *target, stru
                                          fd_take(target->top_reader)});
     machine->rehearsing = target->rehearse;
     if (machine->rehearsing) {
-        working_set_begin_rehearsal(&machine->memory, &machine->watcher_fd);
+        machine->rehearsal_is_watched =
+            working_set_begin_rehearsal(&machine->memory, machine->ram.watcher);
         begin_generation(machine);
     }
     return 0;
+}
+
+int microvm_save(struct microvm *machine, const struct save_target *target, int64_t *pause_ns,
+                 struct error *err)
+{
+    bool was_running = !machine->paused;
+    /* Nobody waits for a guest that is to stay paused, and a rehearsal needs the watcher itself. */
+    bool copies_early =
+        was_running && !target->stay_paused && !target->rehearse && !machine->rehearsing;
+    int result = copies_early ? ram_begin_early_copy(&machine->ram, target->memory_writer, err) : 0;
+
+    if (result == 0) {
+        int64_t start = clock_now_ns();
+
+        microvm_pause(machine);
+        result = save_paused(machine, target, err);
+        *pause_ns = clock_now_ns() - start;
+    }
+    if (was_running && !atomic_load(&machine->stopping) && (result < 0 || !target->stay_paused))
+        microvm_resume(machine);
+    ram_end_early_copy(&machine->ram);
+    return result;
 }
 
 int microvm_restore(struct microvm *machine, const struct microvm_source *source, struct error *err)
@@ -103,8 +128,6 @@ int microvm_restore(struct microvm *machine, const struct microvm_source *source
     const struct manifest *manifest = source->manifest;
     AUTO_FREE struct vm_state *state = NEW(struct vm_state);
     struct state_attachments attached;
-
-    fd_close(&machine->watcher_fd);
 
     if (state_record_decode(buffer_bytes(&manifest->state), manifest->shape.cpus, state, &attached,
                             err) < 0 ||

@@ -12,11 +12,14 @@ struct save_target {
     struct id top_id;
     int *top_writer;
     int *top_reader;
+    bool stay_paused;
     bool rehearse; /* the next save is to hold the working set of what the guest does until then */
 };
 
-/* The machine must be paused. After a failure it is as it was, unless it has stopped. */
-int microvm_save(struct microvm *machine, const struct save_target *target, struct error *err);
+/* It pauses the machine for as long as it must. After a failure it is as it was, unless it has
+ * stopped. */
+int microvm_save(struct microvm *machine, const struct save_target *target, int64_t *pause_ns,
+                 struct error *err);
 
 /* The manifest is hostile. After a failure the machine is of no use. */
 int microvm_restore(struct microvm *machine, const struct microvm_source *source,

@@ -33,10 +33,11 @@ static const struct jail_rule RULES[] = {
     ALLOW_IOCTL(BLKGETSIZE64),
     ALLOW_IOCTL(PAGEMAP_SCAN_REQUEST),
 
-    /* Working sets. Only a VMM that has booted its guest still has a userfaultfd. */
+    /* Working sets, and copying memory while the guest runs */
     JAIL_ALLOW_IF(madvise, 2, MADV_POPULATE_WRITE),
     ALLOW_IOCTL(PRE_FAULT_REQUEST),
     ALLOW_IOCTL(UFFDIO_REGISTER),
+    ALLOW_IOCTL(UFFDIO_UNREGISTER),
 
     /* Putting the machine together */
     ALLOW_IOCTL(KVM_SET_USER_MEMORY_REGION),

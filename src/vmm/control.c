@@ -113,7 +113,6 @@ static int serve_restore(struct control *control, struct error *err)
 
 static int serve_save(struct control *control, struct error *err)
 {
-    struct microvm *machine = control->machine;
     struct packet *request = &control->request;
     struct save_target target = {
         .manifest_fd = request->fds[VMM_SAVE_MANIFEST],
@@ -121,6 +120,7 @@ static int serve_save(struct control *control, struct error *err)
         .memory_reader = &request->fds[VMM_SAVE_MEMORY_READER],
         .top_writer = &request->fds[VMM_SAVE_TOP_WRITER],
         .top_reader = &request->fds[VMM_SAVE_TOP_READER],
+        .stay_paused = read_u32(request, VMM_FIELD_PAUSED),
         .rehearse = read_u32(request, VMM_FIELD_REHEARSE),
     };
 
@@ -129,14 +129,9 @@ static int serve_save(struct control *control, struct error *err)
         read_id(request, VMM_FIELD_TOP_LAYER, &target.top_id, err) < 0)
         return -1;
 
-    bool was_running = !machine->paused;
-    int64_t start = clock_now_ns();
-    microvm_pause(machine);
-    int result = microvm_save(machine, &target, err);
-    wire_put_u64(&control->answer, VMM_FIELD_PAUSE_NS, (uint64_t)(clock_now_ns() - start));
-    if (was_running && !atomic_load(&machine->stopping) &&
-        (result < 0 || !read_u32(request, VMM_FIELD_PAUSED)))
-        microvm_resume(machine);
+    int64_t pause_ns = 0;
+    int result = microvm_save(control->machine, &target, &pause_ns, err);
+    wire_put_u64(&control->answer, VMM_FIELD_PAUSE_NS, (uint64_t)pause_ns);
     return result;
 }
 

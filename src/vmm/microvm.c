@@ -10,7 +10,6 @@
 #include "base/fd.h"
 #include "base/id.h"
 #include "vmm/layout.h"
-#include "vmm/snapshot/working_set.h"
 
 enum {
     PMEM_ALIGNMENT = 2 * MIB,
@@ -115,7 +114,6 @@ int microvm_create(struct microvm *machine, int kvm_fd, int console_fd, struct e
     const struct device_hooks hooks = {machine, raise_interrupt, release_memory};
 
     machine->paused = true;
-    machine->watcher_fd = working_set_open_watcher();
     machine->stopped_fd = eventfd(0, EFD_CLOEXEC);
     machine->ignored_fd = eventfd(0, EFD_CLOEXEC);
     if (machine->stopped_fd < 0 || machine->ignored_fd < 0)

@@ -25,7 +25,7 @@ struct microvm {
 
     struct buffer working_set; /* as a record; it is handed down from checkpoint to checkpoint */
     bool rehearsing;
-    int watcher_fd; /* for a rehearsal; -1 once there can be none */
+    bool rehearsal_is_watched;
 
     int ignored_fd; /* an eventfd for writes that need no answer; nobody reads it */
 

@@ -13,6 +13,10 @@
 #define ENTRY_PRESENT (UINT64_C(1) << 63)
 
 enum {
+    SCAN_WRITE_PROTECT = 1 << 0,
+    SCAN_ONLY_IF_WATCHED = 1 << 1,
+
+    CATEGORY_WRITTEN = 1 << 1,
     CATEGORY_FILE = 1 << 2,
     CATEGORY_PRESENT = 1 << 3,
     CATEGORY_SWAPPED = 1 << 4,
@@ -20,6 +24,16 @@ enum {
     /* The kernel can repeat a range when it is asked for more than its own buffer of 512. */
     RANGES_PER_SCAN = 256,
     ENTRIES_PER_READ = 8192,
+};
+
+static const struct {
+    uint64_t with, without, flags;
+} QUERIES[] = {
+    [PAGES_PRIVATE] = {.without = CATEGORY_FILE},
+    [PAGES_SHARED] = {.with = CATEGORY_FILE},
+    [PAGES_PRIVATE_TO_MARK] = {.without = CATEGORY_FILE,
+                               .flags = SCAN_WRITE_PROTECT | SCAN_ONLY_IF_WATCHED},
+    [PAGES_STILL_MARKED] = {.without = CATEGORY_FILE | CATEGORY_WRITTEN},
 };
 
 struct scanned_range {
@@ -37,12 +51,13 @@ static int find_by_scanning(int fd, enum page_kind kind, uintptr_t base, uint32_
     AUTO_FREE struct scanned_range *ranges = alloc_array(RANGES_PER_SCAN, sizeof(*ranges));
     struct pagemap_scan scan = {
         .size = sizeof(scan),
+        .flags = QUERIES[kind].flags,
         .start = base,
         .end = base + (uint64_t)pages * LAYER_PAGE_SIZE,
         .vec = (uintptr_t)ranges,
         .vec_len = RANGES_PER_SCAN,
-        .category_inverted = kind == PAGES_PRIVATE ? CATEGORY_FILE : 0,
-        .category_mask = CATEGORY_FILE,
+        .category_inverted = QUERIES[kind].without,
+        .category_mask = QUERIES[kind].with | QUERIES[kind].without,
         .category_anyof_mask = CATEGORY_PRESENT | CATEGORY_SWAPPED,
     };
 

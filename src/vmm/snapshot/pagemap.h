@@ -12,6 +12,10 @@ enum page_kind {
      */
     PAGES_PRIVATE,
     PAGES_SHARED, /* mapped, and still the file's */
+
+    /* These two need a watcher (watcher.h). */
+    PAGES_PRIVATE_TO_MARK, /* private pages, and finding them marks them */
+    PAGES_STILL_MARKED,    /* private, and not written since they were marked */
 };
 
 struct pagemap {

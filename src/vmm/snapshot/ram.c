@@ -8,11 +8,13 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "vmm/snapshot/watcher.h"
 
 enum {
     PROTECTION = PROT_READ | PROT_WRITE,
     MAP_FLAGS = MAP_PRIVATE | MAP_NORESERVE,
     WORD_BITS = 64,
+    FEWEST_PAGES_SET_ASIDE = 64,
 };
 
 static size_t bytes_in(uint64_t pages)
@@ -22,7 +24,7 @@ static size_t bytes_in(uint64_t pages)
 
 int ram_open(struct ram *ram, struct error *err)
 {
-    *ram = (struct ram){0};
+    *ram = (struct ram){.watcher = watcher_open()};
     return pagemap_open(&ram->pagemap, err);
 }
 
@@ -32,6 +34,8 @@ void ram_close(struct ram *ram)
         munmap(ram->base, bytes_in(ram->pages));
     stack_close(&ram->stack);
     fd_close(&ram->pagemap.fd);
+    fd_close(&ram->watcher);
+    extent_table_free(&ram->early);
     free(ram->freed);
 }
 
@@ -153,21 +157,53 @@ static ssize_t write_run(const struct ram *ram, const struct extent_table *copie
     return (ssize_t)count;
 }
 
-static int write_pages(const struct ram *ram, const struct memory_plan *plan, int fd,
-                       struct error *err)
+static int write_pages(const struct ram *ram, const struct extent_table *copies,
+                       uint32_t layer_pages, int fd, struct error *err)
 {
     AUTO_FREE struct iovec *parts = alloc_resize(NULL, IOV_MAX, sizeof(*parts));
 
-    if (ftruncate(fd, (off_t)bytes_in(plan->layer_pages)) < 0)
-        return error_errno(err, "setting its size");
-    for (size_t done = 0; done < plan->copies.count;) {
-        ssize_t count = write_run(ram, &plan->copies, done, fd, parts, err);
+    if (ftruncate(fd, (off_t)bytes_in(layer_pages)) < 0)
+        return error_errno(err, "making room for the guest's memory");
+    for (size_t done = 0; done < copies->count;) {
+        ssize_t count = write_run(ram, copies, done, fd, parts, err);
 
         if (count < 0)
-            return -1;
+            return error_wrap(err, "writing the guest's memory");
         done += (size_t)count;
     }
     return 0;
+}
+
+/* A page is marked before it is read, so a copy of one that is still marked later is exact. */
+int ram_begin_early_copy(struct ram *ram, int writer, struct error *err)
+{
+    AUTO_EXTENTS struct extent_table marked = {0};
+    uint64_t changed;
+
+    if (ram->watcher < 0 || !ram->pagemap.scans)
+        return 0;
+    if (ram_private_size(ram, &changed, err) < 0)
+        return -1;
+    if (changed < RAM_EARLY_COPY_SIZE)
+        return 0;
+
+    void *aside = mmap(NULL, bytes_in(ram->pages), PROT_NONE, MAP_FLAGS | MAP_ANONYMOUS, -1, 0);
+    ram->aside = aside == MAP_FAILED ? NULL : aside;
+    if (!ram->aside || !watcher_start(ram->watcher, ram->base, bytes_in(ram->pages)))
+        return 0;
+    if (pagemap_find(&ram->pagemap, PAGES_PRIVATE_TO_MARK, ram->base, ram->pages, &marked, err) < 0)
+        return -1;
+    memory_plan_early(ram->base, &marked, &ram->early);
+    return write_pages(ram, &ram->early, ram->pages, writer, err);
+}
+
+void ram_end_early_copy(struct ram *ram)
+{
+    if (!ram->aside)
+        return;
+    watcher_stop(ram->watcher, ram->base, bytes_in(ram->pages));
+    munmap(TAKE(ram->aside), bytes_in(ram->pages));
+    extent_table_free(&ram->early);
 }
 
 int ram_write_layer(const struct ram *ram, const struct id *id, int writer, bool flat,
@@ -175,6 +211,7 @@ int ram_write_layer(const struct ram *ram, const struct id *id, int writer, bool
 {
     AUTO_EXTENTS struct extent_table private_pages = {0};
     AUTO_EXTENTS struct extent_table freed_pages = {0};
+    AUTO_EXTENTS struct extent_table unwritten_pages = {0};
     const struct memory_facts facts = {
         .base = ram->base,
         .pages = ram->pages,
@@ -183,15 +220,50 @@ int ram_write_layer(const struct ram *ram, const struct id *id, int writer, bool
         .freed_pages = &freed_pages,
         .max_extents = flat ? RAM_MAX_FLAT_EXTENTS : RAM_MAX_EXTENTS,
         .flat = flat,
+        .early_pages = &ram->early,
+        .unwritten_pages = &unwritten_pages,
     };
 
     if (pagemap_find(&ram->pagemap, PAGES_PRIVATE, ram->base, ram->pages, &private_pages, err) < 0)
         return -1;
+    if (ram->early.count > 0 && pagemap_find(&ram->pagemap, PAGES_STILL_MARKED, ram->base,
+                                             ram->pages, &unwritten_pages, err) < 0)
+        return -1;
     list_freed(ram, &freed_pages);
     memory_plan_make(plan, &facts);
-    if (write_pages(ram, plan, writer, err) < 0)
-        return error_wrap(err, "writing the guest's memory");
+    if (write_pages(ram, &plan->copies, plan->layer_pages, writer, err) < 0)
+        return -1;
     return stack_describe(&ram->stack, &plan->changes, id, manifest, &manifest->memory, err);
+}
+
+/* A move that fails may have unmapped its target, and malloc() must not be given that hole. */
+static void move_aside(struct ram *ram, size_t offset, size_t size)
+{
+    const int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+
+    if (mremap(ram->base + offset, size, size, flags, ram->aside + offset) == MAP_FAILED &&
+        map_zeros(ram->aside + offset, size) == MAP_FAILED)
+        abort();
+}
+
+/*
+ * Moving pages is much quicker than freeing them. A call can move only one mapping, so this goes by
+ * the old extents and the gaps between them. What is not moved is freed when it is mapped over.
+ */
+static void set_aside(struct ram *ram, const struct extent *change)
+{
+    const struct extent_table *old = &ram->stack.table;
+
+    for (uint64_t page = change->page, end; page < extent_end(change); page = end) {
+        size_t i = extent_table_seek(old, (uint32_t)page);
+
+        end = extent_end(change);
+        if (i < old->count)
+            end = MIN(end, old->extents[i].page > page ? old->extents[i].page
+                                                       : extent_end(&old->extents[i]));
+        if (end - page >= FEWEST_PAGES_SET_ASIDE)
+            move_aside(ram, bytes_in(page), bytes_in(end - page));
+    }
 }
 
 int ram_adopt_layer(struct ram *ram, const struct id *id, int reader,
@@ -199,9 +271,12 @@ int ram_adopt_layer(struct ram *ram, const struct id *id, int reader,
 {
     AUTO_FD int fd = reader;
 
-    for (size_t i = 0; i < plan->changes.count; i++)
+    for (size_t i = 0; i < plan->changes.count; i++) {
+        if (ram->aside)
+            set_aside(ram, &plan->changes.extents[i]);
         if (map_extent(ram, &plan->changes.extents[i], fd, err) < 0)
             return -1;
+    }
     stack_push(&ram->stack, &plan->changes, id, fd_take(&fd));
     free(TAKE(ram->freed));
     return 0;

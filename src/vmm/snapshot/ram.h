@@ -13,6 +13,7 @@
 enum {
     RAM_MAX_EXTENTS = 1024,
     RAM_MAX_FLAT_EXTENTS = 32,
+    RAM_EARLY_COPY_SIZE = 16 * MIB, /* less than this is quickly copied in the pause */
 };
 
 struct ram {
@@ -20,6 +21,12 @@ struct ram {
     uint32_t pages;
     struct stack stack;
     struct pagemap pagemap;
+    int watcher; /* watcher.h; may be -1 */
+
+    /* During an early copy. */
+    struct extent_table early; /* pages that are already in the next layer */
+    uint8_t *aside; /* as large as the RAM; private pages wait here to be freed after the pause */
+
     uint64_t *freed; /* a bit for each page given up since the last checkpoint; NULL for none */
 };
 
@@ -39,8 +46,16 @@ void ram_release(struct ram *ram, void *start, size_t size);
 int ram_private_size(const struct ram *ram, uint64_t *size, struct error *err);
 
 /*
+ * Shortens a checkpoint's pause by copying to its layer while the guest still runs, if much has
+ * changed and the host has a watcher. ram_write_layer() then copies only what has changed again.
+ * Whatever the outcome, call the second function once the checkpoint is over and the guest runs.
+ */
+int ram_begin_early_copy(struct ram *ram, int writer, struct error *err);
+void ram_end_early_copy(struct ram *ram);
+
+/*
  * A checkpoint takes two steps, and nothing may touch the memory until both are done. The first
- * writes the layer `id` to an empty file and describes the memory in the manifest. It may fail, and
+ * writes the layer `id` to its file and describes the memory in the manifest. It may fail, and
  * the second may be left out, with no harm done. The caller frees the plan. A `flat` layer holds
  * all of the memory, in few extents: it is slow to write and quick to restore.
  */

@@ -1,48 +1,38 @@
 #include "vmm/snapshot/working_set.h"
 
-#include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "base/fd.h"
 #include "base/wire.h"
+#include "vmm/snapshot/watcher.h"
 
 enum {
     TAG_WRITTEN = 1,
     TAG_READ = 2,
-
-    /* Of Linux 6.7: any kind of mapping may be watched, and no fault waits for the watcher. */
-    FEATURE_WP_ASYNC = 1 << 15,
 };
 
 struct stored_range {
     uint32_t page, count;
 };
 
-int working_set_open_watcher(void)
+bool working_set_begin_rehearsal(const struct guest_memory *memory, int watcher)
 {
-    struct uffdio_api api = {.api = UFFD_API, .features = FEATURE_WP_ASYNC};
-    AUTO_FD int watcher = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    for (size_t i = 0; i < memory->count; i++) {
+        const struct guest_region *region = &memory->regions[i];
 
-    return watcher >= 0 && ioctl(watcher, UFFDIO_API, &api) == 0 ? fd_take(&watcher) : -1;
+        /* No page is private now, so dropping them all changes none. */
+        if (!watcher_start(watcher, region->host, region->size) ||
+            madvise(region->host, region->size, MADV_DONTNEED) < 0)
+            return false;
+    }
+    return true;
 }
 
-void working_set_begin_rehearsal(const struct guest_memory *memory, int *watcher)
+void working_set_end_rehearsal(const struct guest_memory *memory, int watcher)
 {
-    for (size_t i = 0; i < memory->count && *watcher >= 0; i++) {
-        const struct guest_region *region = &memory->regions[i];
-        struct uffdio_register watch = {{(uintptr_t)region->host, region->size},
-                                        .mode = UFFDIO_REGISTER_MODE_WP};
-
-        /* No page is private now, so this changes none. */
-        if (madvise(region->host, region->size, MADV_DONTNEED) < 0 ||
-            ioctl(*watcher, UFFDIO_REGISTER, &watch) < 0)
-            fd_close(watcher);
-    }
+    for (size_t i = 0; i < memory->count; i++)
+        watcher_stop(watcher, memory->regions[i].host, memory->regions[i].size);
 }
 
 /* Adds as much of a range as `room`, in pages, allows. */

@@ -25,13 +25,11 @@ struct working_set {
 };
 
 /*
- * A read fault maps the neighbouring pages too, except where a userfaultfd watches. This opens one,
- * before the jail. It is -1 on a host without, and then a rehearsal finds only the written pages.
+ * Call right after a checkpoint, while the guest is still paused. Returns whether all of memory is
+ * watched (watcher.h). If not, reads cannot be told apart, and only the written pages are found.
  */
-int working_set_open_watcher(void);
-
-/* Call right after a checkpoint, while the guest is still paused. Closes a watcher that fails. */
-void working_set_begin_rehearsal(const struct guest_memory *memory, int *watcher);
+bool working_set_begin_rehearsal(const struct guest_memory *memory, int watcher);
+void working_set_end_rehearsal(const struct guest_memory *memory, int watcher);
 
 /* Fills an empty set. */
 int working_set_collect(struct working_set *set, const struct guest_memory *memory,

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,7 +26,9 @@ static struct world {
     struct id ids[MAX_CHECKPOINTS];
     int layers[MAX_CHECKPOINTS];
     size_t count;
+    size_t copied_in_pause;
     bool flat;
+    void (*meanwhile)(void); /* if set, it runs between an early copy and the pause */
 } world;
 
 static void open_ram(struct ram *ram)
@@ -95,7 +98,7 @@ static void assert_matches_model(const struct ram *ram)
     }
 }
 
-static int try_checkpoint(struct error *err)
+static void save(struct error *err)
 {
     AUTO(memory_plan_free) struct memory_plan plan = {0};
     struct id id = world.ids[world.count] = id_new();
@@ -103,9 +106,17 @@ static int try_checkpoint(struct error *err)
 
     manifest_free(&world.manifest);
     world.manifest = (struct manifest){0};
-    if (ram_write_layer(&world.ram, &id, layer, world.flat, &plan, &world.manifest, err) < 0)
-        return -1;
-    return ram_adopt_layer(&world.ram, &id, dup(layer), &plan, err);
+    if (world.meanwhile) {
+        assert_ok(ram_begin_early_copy(&world.ram, layer, err), err);
+        assert_true(world.ram.early.count > 0);
+        world.meanwhile();
+    }
+    assert_ok(ram_write_layer(&world.ram, &id, layer, world.flat, &plan, &world.manifest, err),
+              err);
+    assert_ok(ram_adopt_layer(&world.ram, &id, dup(layer), &plan, err), err);
+    ram_end_early_copy(&world.ram);
+    for (size_t i = 0; i < plan.copies.count; i++)
+        world.copied_in_pause += plan.copies.extents[i].count;
 }
 
 /* Returns how many pages it stored. */
@@ -114,7 +125,8 @@ static size_t checkpoint(void)
     struct stat status;
     struct error err;
 
-    assert_ok(try_checkpoint(&err), &err);
+    world.copied_in_pause = 0;
+    save(&err);
     assert_true(world.manifest.memory.count <= RAM_MAX_EXTENTS);
     assert_int_equal(fstat(world.layers[world.count - 1], &status), 0);
     return (size_t)status.st_blocks * S_BLKSIZE / PAGE;
@@ -182,6 +194,64 @@ static void every_checkpoint_of_a_random_life_restores(void **state)
             world.ram.pagemap.scans = scans;
         }
     }
+}
+
+static void skip_without_a_watcher(void)
+{
+    if (world.ram.watcher >= 0 && world.ram.pagemap.scans)
+        return;
+    print_message("this host has no asynchronous userfaultfd\n");
+    skip();
+}
+
+static void act_much_at_random(void)
+{
+    for (uint64_t actions = test_random_below(600); actions > 0; actions--)
+        act_at_random();
+    assert_matches_model(&world.ram);
+}
+
+static void what_the_guest_does_during_an_early_copy_is_in_the_checkpoint(void **state)
+{
+    (void)state;
+    skip_without_a_watcher();
+    world.meanwhile = act_much_at_random;
+    for (int round = 0; round < 15; round++) {
+        act_much_at_random();
+        write_pages(test_random_below(PAGES / 2), RAM_EARLY_COPY_SIZE / PAGE, round + 1);
+        if (round % 4 == 0) { /* as if a checkpoint had failed here */
+            AUTO_FD int abandoned = memfd_create("abandoned", MFD_CLOEXEC);
+            struct error err;
+
+            assert_ok(ram_begin_early_copy(&world.ram, abandoned, &err), &err);
+            act_much_at_random();
+            ram_end_early_copy(&world.ram);
+            write_pages(0, RAM_EARLY_COPY_SIZE / PAGE, round + 2);
+        }
+        checkpoint();
+        assert_int_equal(private_pages(), 0);
+        assert_restores();
+        assert_matches_model(&world.ram);
+    }
+}
+
+static void write_a_little(void)
+{
+    write_pages(10, 3, 2);
+    write_pages(20, 1, 0);
+    assert_int_equal(getrandom(numbers_of(&world.ram, 30) + 1, 1, 0), 1);
+}
+
+static void after_an_early_copy_the_pause_copies_only_what_changed_again(void **state)
+{
+    (void)state;
+    skip_without_a_watcher();
+    write_pages(0, PAGES - 100, 1);
+    write_pages(PAGES - 100, 100, 0);
+    world.meanwhile = write_a_little;
+    assert_int_equal(checkpoint(), PAGES - 100);
+    assert_int_equal(world.copied_in_pause, 5);
+    assert_restores();
 }
 
 static void a_checkpoint_stores_what_changed_and_not_what_was_read(void **state)
@@ -342,6 +412,8 @@ int main(void)
         TEST_WITHOUT_SCANNING(every_checkpoint_of_a_random_life_restores),
         TEST(a_checkpoint_stores_what_changed_and_not_what_was_read),
         TEST_WITHOUT_SCANNING(a_checkpoint_stores_what_changed_and_not_what_was_read),
+        TEST(what_the_guest_does_during_an_early_copy_is_in_the_checkpoint),
+        TEST(after_an_early_copy_the_pause_copies_only_what_changed_again),
         TEST(a_write_by_the_kernel_is_found_too),
         TEST(pages_of_zeros_take_no_room),
         TEST(freed_pages_go_back_to_the_host_and_leave_the_checkpoint),

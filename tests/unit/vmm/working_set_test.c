@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/wire.h"
+#include "vmm/snapshot/watcher.h"
 #include "vmm/snapshot/working_set.h"
 #include "vmm/tiny_kernel.h"
 
@@ -62,7 +63,7 @@ static void assert_is_only(const struct extent_table *table, uint32_t page, uint
 
 static void a_rehearsal_finds_the_very_pages_that_were_touched(void **state)
 {
-    AUTO_FD int watcher = working_set_open_watcher();
+    AUTO_FD int watcher = watcher_open();
 
     (void)state;
     if (watcher < 0) {
@@ -70,10 +71,10 @@ static void a_rehearsal_finds_the_very_pages_that_were_touched(void **state)
         skip();
     }
     assert_int_equal(*page_at(500), 0);
-    working_set_begin_rehearsal(&memory, &watcher);
+    assert_true(working_set_begin_rehearsal(&memory, watcher));
     assert_int_equal(*page_at(20), 0);
     *page_at(40) = 1;
-    collect(watcher >= 0);
+    collect(true);
     assert_is_only(&set.read, 20, 1);
     assert_is_only(&set.written, 40, 1);
 }
