@@ -209,6 +209,8 @@ int arguments_parse(struct arguments *arguments, const struct syntax *syntax, ch
         return 0;
     if (arguments->count < syntax->min_operands)
         return error_set(err, ERROR_INVALID, "an argument is missing");
+    if (arguments->count > 0 && arguments->operands[0][0] == '\0')
+        return error_set(err, ERROR_INVALID, "the first argument is empty");
     if (arguments->count > syntax->max_operands)
         return error_set(err, ERROR_INVALID, "unexpected argument \"%s\"",
                          arguments->operands[syntax->max_operands]);

@@ -8,7 +8,7 @@
 #include "client/launch.h"
 
 enum {
-    KEY_WIDTH = 22
+    KEY_WIDTH = 26
 };
 
 static void show_log(const char *message)

@@ -1,4 +1,6 @@
 /* The daemon's storage: what fills it, and whether it is sound. */
+#include <string.h>
+
 #include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/progress.h"
@@ -40,7 +42,10 @@ static int df(struct invocation *call, struct error *err)
 
         table_add_members(&table, item, "kind");
         table_addf(&table, "%.20s", output_member(item, "id"));
-        table_add_members(&table, item, "name");
+
+        /* A template's name is a long key of digests. */
+        bool is_template = strcmp(output_member(item, "kind"), "template") == 0;
+        table_add(&table, is_template ? "-" : output_member(item, "name"));
         table_add(&table, size_in(item, "own_bytes").text);
         table_add(&table, size_in(item, "shared_bytes").text);
     }

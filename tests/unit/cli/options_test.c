@@ -70,6 +70,7 @@ static void values_that_make_no_sense_are_named(void **state)
     assert_parses(WORDS("create", "-e", "=x"), "KEY=VALUE");
     assert_parses(WORDS("create", "extra"), "unexpected argument \"extra\"");
     assert_parses(WORDS("exec", "box"), "missing");
+    assert_parses(WORDS("rm", "-f", ""), "is empty");
 }
 
 static void a_variable_without_a_value_is_passed_on_if_set(void **state)
