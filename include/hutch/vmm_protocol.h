@@ -7,8 +7,9 @@
  * one. With no guest yet there is nothing to adopt, and it exits when its connection closes. Its
  * last words go to standard error.
  *
- * Messages are packets (base/unix.h). Each request but VMM_CONNECT is answered, in order, by
- * VMM_DONE or VMM_FAILED. Numbers here are never reused: a daemon must speak to older VMMs.
+ * Messages are packets (base/unix.h). Each request but VMM_CONNECT and VMM_EGRESS is answered, in
+ * order, by VMM_DONE or VMM_FAILED. Numbers here are never reused: a daemon must speak to older
+ * VMMs.
  */
 #pragma once
 
@@ -67,6 +68,12 @@ enum vmm_message {
      * Bytes and half-closes pass both ways. If the guest refuses, the socket is closed.
      */
     VMM_CONNECT = 7,
+
+    /*
+     * Hands over the egress channel (egress_protocol.h), in place of any earlier one. It may come
+     * before the guest does. Without a channel, the guest's own connections are refused.
+     */
+    VMM_EGRESS = 8,
 
     VMM_DONE = 100,
     VMM_FAILED = 101, /* CODE and MESSAGE. The VMM exits after a failed boot or restore. */

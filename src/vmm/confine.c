@@ -6,6 +6,7 @@
 #include <linux/userfaultfd.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include "base/alloc.h"
 #include "jail/enter.h"
@@ -24,6 +25,9 @@ static const struct jail_rule RULES[] = {
     JAIL_ALLOW(accept4),
     JAIL_ALLOW(recvmsg),
     JAIL_ALLOW(sendmsg),
+
+    /* The guest's outbound streams. Unlike datagram sockets, these can reach only each other. */
+    JAIL_ALLOW_IF(socketpair, 1, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC),
 
     /* Layers, images and memory */
     JAIL_ALLOW(pread64),

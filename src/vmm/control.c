@@ -203,11 +203,14 @@ static void send_error(struct control *control, enum vmm_message type, const str
     send_answer(control, type);
 }
 
-static void serve_connect(struct control *control)
+/* These requests each hand a socket over, and are not answered. */
+static void take_socket(struct control *control)
 {
     struct packet *request = &control->request;
 
-    if (request->fd_count == 1)
+    if (request->fd_count == 1 && request->type == VMM_EGRESS)
+        devices_set_egress(control->machine->devices, fd_take(&request->fds[0]));
+    else if (request->fd_count == 1)
         devices_connect(control->machine->devices, fd_take(&request->fds[0]),
                         read_u32(request, VMM_FIELD_PORT));
     packet_close(request);
@@ -226,8 +229,8 @@ static int serve_request(struct control *control, struct error *err)
             fd_close(&control->connection);
         return 0;
     }
-    if (request->type == VMM_CONNECT) {
-        serve_connect(control);
+    if (request->type == VMM_CONNECT || request->type == VMM_EGRESS) {
+        take_socket(control);
         return 0;
     }
 

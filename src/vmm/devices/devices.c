@@ -151,7 +151,8 @@ void devices_destroy(struct devices *devices)
 {
     loop_stop(&devices->stream_loop);
     loop_stop(&devices->file_loop);
-    vsock_close_streams(&devices->vsock);
+    if (devices->vsock.device)
+        vsock_close_streams(&devices->vsock);
     if (devices->attached)
         disk_close(&devices->disk);
     fd_close(&devices->disk_block.retry_timer);
@@ -299,6 +300,11 @@ uint64_t devices_disk_used(struct devices *devices)
 {
     LOCKED(&devices->slots[DEVICE_DISK].lock);
     return disk_used(&devices->disk);
+}
+
+void devices_set_egress(struct devices *devices, int channel)
+{
+    vsock_set_egress(&devices->vsock, channel);
 }
 
 void devices_connect(struct devices *devices, int fd, uint32_t port)

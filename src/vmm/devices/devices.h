@@ -142,6 +142,12 @@ uint64_t devices_disk_used(struct devices *devices);
 void devices_connect(struct devices *devices, int fd, uint32_t port);
 
 /*
+ * Takes the egress channel (hutch/egress_protocol.h), at any time, in place of the one before. With
+ * one, the set also calls socketpair() for stream sockets, and poll().
+ */
+void devices_set_egress(struct devices *devices, int channel);
+
+/*
  * The system calls (SYS_*) that the set makes after devices_start() and before devices_destroy(),
  * besides those of malloc() and of the hooks.
  */

@@ -1,7 +1,11 @@
 #include "vmm/virtio/vsock.h"
 
+#include <sys/socket.h>
+
 #include "base/fd.h"
+#include "base/unix.h"
 #include "base/wire.h"
+#include "hutch/egress_protocol.h"
 
 enum {
     QUEUE_RECEIVE, /* from the guest's point of view */
@@ -35,12 +39,24 @@ struct envelope {
 
 /* ---- The table of streams */
 
-static struct vsock_stream *find_stream(struct vsock *vsock, uint32_t host_port)
+/* A stream that the host opened has its port as its key. Any other has a port that is not in use.
+ */
+static struct vsock_stream *find_stream(struct vsock *vsock, uint32_t key)
 {
     struct vsock_stream *stream;
 
-    LIST_FOREACH (stream, &vsock->buckets[host_port % VSOCK_BUCKETS], bucket)
-        if (stream->host_port == host_port)
+    LIST_FOREACH (stream, &vsock->buckets[key % VSOCK_BUCKETS], bucket)
+        if (stream->key == key)
+            return stream;
+    return NULL;
+}
+
+static struct vsock_stream *find_outbound(struct vsock *vsock, uint32_t guest_port)
+{
+    struct vsock_stream *stream;
+
+    LIST_FOREACH (stream, &vsock->outbound_buckets[guest_port % VSOCK_BUCKETS], outbound_bucket)
+        if (stream->guest_port == guest_port && !stream->ended)
             return stream;
     return NULL;
 }
@@ -59,6 +75,10 @@ static void remove_stream(struct vsock *vsock, struct vsock_stream *stream)
     leave_line(vsock, stream);
     LIST_REMOVE(stream, bucket);
     vsock->stream_count--;
+    if (stream->outbound) {
+        LIST_REMOVE(stream, outbound_bucket);
+        vsock->outbound_count--;
+    }
     vsock_stream_free(stream);
 }
 
@@ -69,7 +89,7 @@ static bool update_watch(struct vsock *vsock, struct vsock_stream *stream)
     stream->watched_events = vsock_stream_interest(stream);
     return stream->watched_events == before ||
            loop_watch(vsock->socket_handler, before ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, stream->fd,
-                      stream->watched_events, stream->host_port);
+                      stream->watched_events, stream->key);
 }
 
 /* Follows up on any change to a stream, which may free it. */
@@ -91,7 +111,7 @@ static void remove_streams(struct vsock *vsock, bool unannounced_too)
         for (struct vsock_stream *stream = LIST_FIRST(&vsock->buckets[i]), *next; stream;
              stream = next) {
             next = LIST_NEXT(stream, bucket);
-            if (stream->announced || unannounced_too)
+            if (vsock_stream_is_known(stream) || unannounced_too)
                 remove_stream(vsock, stream);
         }
     }
@@ -100,6 +120,7 @@ static void remove_streams(struct vsock *vsock, bool unannounced_too)
 void vsock_close_streams(struct vsock *vsock)
 {
     remove_streams(vsock, true);
+    fd_close(&vsock->egress_channel);
 }
 
 static uint32_t choose_host_port(struct vsock *vsock)
@@ -112,6 +133,19 @@ static uint32_t choose_host_port(struct vsock *vsock)
     }
 }
 
+static void add_stream(struct vsock *vsock, struct vsock_stream *stream)
+{
+    stream->key = stream->outbound ? choose_host_port(vsock) : stream->host_port;
+    LIST_INSERT_HEAD(&vsock->buckets[stream->key % VSOCK_BUCKETS], stream, bucket);
+    vsock->stream_count++;
+    if (stream->outbound) {
+        LIST_INSERT_HEAD(&vsock->outbound_buckets[stream->guest_port % VSOCK_BUCKETS], stream,
+                         outbound_bucket);
+        vsock->outbound_count++;
+    }
+    settle(vsock, stream);
+}
+
 /* The request is sent from the caller's thread, which saves waking another. */
 void vsock_connect(struct vsock *vsock, int fd, uint32_t port)
 {
@@ -122,18 +156,23 @@ void vsock_connect(struct vsock *vsock, int fd, uint32_t port)
         fd_close(&fd);
         return;
     }
-    struct vsock_stream *stream = vsock_stream_new(fd, choose_host_port(vsock), port);
-    LIST_INSERT_HEAD(&vsock->buckets[stream->host_port % VSOCK_BUCKETS], stream, bucket);
-    vsock->stream_count++;
-    settle(vsock, stream);
+    add_stream(vsock, vsock_stream_new(fd, choose_host_port(vsock), port));
     virtio_run(vsock->device);
 }
 
-static void on_socket_event(void *context, uint32_t host_port, uint32_t events)
+void vsock_set_egress(struct vsock *vsock, int channel)
+{
+    LOCKED(&vsock->device->lock);
+
+    fd_close(&vsock->egress_channel);
+    vsock->egress_channel = channel;
+}
+
+static void on_socket_event(void *context, uint32_t key, uint32_t events)
 {
     struct vsock *vsock = context;
     LOCKED(&vsock->device->lock);
-    struct vsock_stream *stream = find_stream(vsock, host_port);
+    struct vsock_stream *stream = find_stream(vsock, key);
 
     if (!stream)
         return;
@@ -144,9 +183,33 @@ static void on_socket_event(void *context, uint32_t host_port, uint32_t events)
 
 /* ---- Packets from the guest */
 
+static bool is_stream_packet(const struct virtio_vsock_hdr *header)
+{
+    return header->dst_cid == VSOCK_HOST_CID && header->type == VIRTIO_VSOCK_TYPE_STREAM;
+}
+
+/* A channel that is full refuses the guest, and never makes the device wait. */
+static bool accept_outbound(struct vsock *vsock, const struct virtio_vsock_hdr *header)
+{
+    AUTO_FD int ours = -1;
+    AUTO_FD int theirs = -1;
+    struct error ignored;
+
+    if (header->op != VIRTIO_VSOCK_OP_REQUEST || !is_stream_packet(header) ||
+        header->dst_port != EGRESS_VSOCK_PORT || vsock->egress_channel < 0 ||
+        vsock->outbound_count == VSOCK_MAX_OUTBOUND || vsock->stream_count == VSOCK_MAX_STREAMS ||
+        find_outbound(vsock, header->src_port) ||
+        unix_pair(SOCK_STREAM, &ours, &theirs, &ignored) < 0 ||
+        packet_send(vsock->egress_channel, EGRESS_STREAM, (struct bytes){0}, &theirs, 1, 0,
+                    &ignored) < 0)
+        return false;
+    add_stream(vsock, vsock_stream_accept(fd_take(&ours), header));
+    return true;
+}
+
 /*
- * Handles a packet that belongs to no stream, such as the guest's request for a new one. Past the
- * limit it goes unanswered: waiting for room instead could deadlock with the driver.
+ * Refuses a packet that belongs to no stream. Past the limit it goes unanswered: waiting for room
+ * instead could deadlock with the driver.
  */
 static void receive_stray(struct vsock *vsock, const struct virtio_vsock_hdr *header)
 {
@@ -158,10 +221,12 @@ static void receive_stray(struct vsock *vsock, const struct virtio_vsock_hdr *he
 static struct vsock_stream *find_addressee(struct vsock *vsock,
                                            const struct virtio_vsock_hdr *header)
 {
-    struct vsock_stream *stream = find_stream(vsock, header->dst_port);
+    struct vsock_stream *stream = header->dst_port == EGRESS_VSOCK_PORT
+                                      ? find_outbound(vsock, header->src_port)
+                                      : find_stream(vsock, header->dst_port);
 
-    if (header->dst_cid != VSOCK_HOST_CID || header->type != VIRTIO_VSOCK_TYPE_STREAM || !stream ||
-        stream->guest_port != header->src_port || !stream->announced || stream->ended)
+    if (!is_stream_packet(header) || !stream || stream->host_port != header->dst_port ||
+        stream->guest_port != header->src_port || !vsock_stream_is_known(stream) || stream->ended)
         return NULL;
     return stream;
 }
@@ -180,7 +245,7 @@ static void receive_packets(struct vsock *vsock, struct virtqueue *queue)
         if (stream) {
             vsock_stream_receive(stream, &header, span_take(&chain.readable, header.len));
             settle(vsock, stream);
-        } else {
+        } else if (!accept_outbound(vsock, &header)) {
             receive_stray(vsock, &header);
         }
         virtqueue_push(queue, &chain, 0);
@@ -326,7 +391,7 @@ static bool guest_has_sockets(const struct vsock *vsock)
 
     for (size_t i = 0; i < VSOCK_BUCKETS; i++)
         LIST_FOREACH (stream, &vsock->buckets[i], bucket)
-            if (stream->announced && !stream->ended)
+            if (vsock_stream_is_known(stream) && !stream->ended)
                 return true;
     return vsock->refusal_count > 0;
 }
@@ -372,6 +437,7 @@ void vsock_plug(struct virtio_device *device, struct vsock *vsock)
     const struct virtio_vsock_config config = {.guest_cid = VSOCK_GUEST_CID};
 
     vsock->device = device;
+    vsock->egress_channel = -1;
     vsock->socket_handler = loop_add_handler(device->wiring.loop, on_socket_event, vsock);
     TAILQ_INIT(&vsock->line);
     virtio_plug(device, &kind, vsock, (struct bytes){(const uint8_t *)&config, sizeof(config)});

@@ -25,11 +25,25 @@ struct vsock_stream *vsock_stream_new(int fd, uint32_t host_port, uint32_t guest
     return stream;
 }
 
+struct vsock_stream *vsock_stream_accept(int fd, const struct virtio_vsock_hdr *request)
+{
+    struct vsock_stream *stream = vsock_stream_new(fd, request->dst_port, request->src_port);
+
+    stream->outbound = true;
+    stream->guest_window = request->buf_alloc;
+    return stream;
+}
+
 void vsock_stream_free(struct vsock_stream *stream)
 {
     fd_close(&stream->fd);
     buffer_free(&stream->backlog);
     free(stream);
+}
+
+bool vsock_stream_is_known(const struct vsock_stream *stream)
+{
+    return stream->announced || stream->outbound;
 }
 
 bool vsock_stream_is_done(const struct vsock_stream *stream)
@@ -162,7 +176,7 @@ void vsock_stream_notice(struct vsock_stream *stream, uint32_t events)
     if (events & (EPOLLHUP | EPOLLERR)) {
         stream->host_shutdown |= NO_MORE_RECEIVING;
         /* Callers that gave up on a guest that is paused or booting must not use up the limit. */
-        if (!stream->announced && !has_bytes_waiting(stream->fd))
+        if (!stream->announced && !stream->outbound && !has_bytes_waiting(stream->fd))
             end(stream);
     }
     forward_backlog(stream);
@@ -188,7 +202,7 @@ enum virtio_vsock_op vsock_stream_next_op(const struct vsock_stream *stream)
     if (stream->ended)
         return VIRTIO_VSOCK_OP_INVALID;
     if (!stream->announced)
-        return VIRTIO_VSOCK_OP_REQUEST;
+        return stream->outbound ? VIRTIO_VSOCK_OP_RESPONSE : VIRTIO_VSOCK_OP_REQUEST;
     /* Linux takes a reset as a clean end, and keeps what it has received. */
     if (stream->aborted || (inward_done && outward_done))
         return VIRTIO_VSOCK_OP_RST;

@@ -31,7 +31,8 @@ struct vsock_stream {
     uint32_t host_port;
     uint32_t guest_port;
 
-    bool announced; /* the guest has been told of it */
+    bool outbound;  /* the guest opened it */
+    bool announced; /* the guest has been told of it, or that it is accepted */
     bool aborted;   /* the guest broke the protocol */
     bool ended;     /* one side has sent a reset; only `backlog` is left to deliver */
 
@@ -55,15 +56,21 @@ struct vsock_stream {
     bool credit_asked;
 
     /* For vsock.c. */
+    uint32_t key;
+    LIST_ENTRY(vsock_stream) outbound_bucket;
     uint32_t watched_events;
     bool in_line;
     LIST_ENTRY(vsock_stream) bucket;
     TAILQ_ENTRY(vsock_stream) line;
 };
 
-/* Takes `fd`. */
+/* Both take `fd`. */
 struct vsock_stream *vsock_stream_new(int fd, uint32_t host_port, uint32_t guest_port);
+struct vsock_stream *vsock_stream_accept(int fd, const struct virtio_vsock_hdr *request);
 void vsock_stream_free(struct vsock_stream *stream);
+
+/* Whether the guest has a socket for it, or has had one. */
+bool vsock_stream_is_known(const struct vsock_stream *stream);
 
 /* Whether all that is left is to free it. */
 bool vsock_stream_is_done(const struct vsock_stream *stream);

@@ -6,6 +6,8 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/unix.h"
+#include "hutch/egress_protocol.h"
 #include "vmm/fake_drivers.h"
 #include "vmm/virtio/vsock.h"
 
@@ -182,6 +184,75 @@ static void the_guests_own_connections_and_strays_are_reset(void **state)
         answers++;
     assert_int_equal(answers, BUFFERS + VSOCK_MAX_REFUSALS);
     assert_converses(guest, &stream);
+}
+
+static int give_egress(struct fake_guest *guest)
+{
+    struct error err;
+    int ours;
+    int theirs;
+
+    assert_ok(unix_pair(SOCK_SEQPACKET, &ours, &theirs, &err), &err);
+    devices_set_egress(guest->devices, theirs);
+    return ours;
+}
+
+/* The result has no socket if the guest was refused. */
+static struct fake_stream dial_out(struct fake_guest *guest, int channel, uint32_t guest_port)
+{
+    struct fake_stream stream = {
+        .fd = -1, .host_port = EGRESS_VSOCK_PORT, .guest_port = guest_port, .window = WINDOW};
+    struct packet packet;
+    struct error err;
+
+    fake_vsock_send(guest, &stream, VIRTIO_VSOCK_OP_REQUEST, 0, NULL);
+    if (channel >= 0 && packet_receive(channel, &packet, 0, &err) == 0)
+        stream.fd = packet.fds[0];
+    assert_int_equal(
+        fake_vsock_expect(guest, stream.fd < 0 ? VIRTIO_VSOCK_OP_RST : VIRTIO_VSOCK_OP_RESPONSE)
+            .header.dst_port,
+        guest_port);
+    return stream;
+}
+
+static void the_guest_dials_out_only_through_an_egress_channel(void **state)
+{
+    AUTO_GUEST struct fake_guest *guest = boot_vsock(BUFFERS);
+
+    (void)state;
+    assert_int_equal(dial_out(guest, -1, 1).fd, -1);
+
+    AUTO_FD int channel = give_egress(guest);
+    AUTO_STREAM struct fake_stream first = dial_out(guest, channel, 1);
+    AUTO_STREAM struct fake_stream second = dial_out(guest, channel, 1 + VSOCK_BUCKETS);
+    assert_converses(guest, &first);
+    assert_converses(guest, &second);
+
+    fd_close(&channel);
+    assert_int_equal(dial_out(guest, -1, 2).fd, -1);
+    assert_converses(guest, &first);
+    fake_vsock_send(guest, &first, VIRTIO_VSOCK_OP_RST, 0, NULL);
+    host_hears(first.fd, "");
+}
+
+static void outbound_streams_leave_room_for_the_hosts(void **state)
+{
+    AUTO_GUEST struct fake_guest *guest = boot_vsock(BUFFERS);
+    AUTO_FD int channel = give_egress(guest);
+    int fds[VSOCK_MAX_OUTBOUND];
+    struct rlimit limit;
+
+    (void)state;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    for (uint32_t i = 0; i < VSOCK_MAX_OUTBOUND; i++)
+        assert_true((fds[i] = dial_out(guest, channel, i).fd) >= 0);
+    assert_int_equal(dial_out(guest, channel, VSOCK_MAX_OUTBOUND).fd, -1);
+
+    AUTO_STREAM struct fake_stream inbound = fake_vsock_open(guest, WINDOW);
+    assert_converses(guest, &inbound);
+    for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
+        close(fds[i]);
 }
 
 static void the_host_can_finish_sending_and_still_hear(void **state)
@@ -502,6 +573,8 @@ int main(void)
         cmocka_unit_test(a_connection_waits_for_the_driver_and_brings_its_first_bytes),
         cmocka_unit_test(a_refusal_closes_the_socket),
         cmocka_unit_test(the_guests_own_connections_and_strays_are_reset),
+        cmocka_unit_test(the_guest_dials_out_only_through_an_egress_channel),
+        cmocka_unit_test(outbound_streams_leave_room_for_the_hosts),
         cmocka_unit_test(the_host_can_finish_sending_and_still_hear),
         cmocka_unit_test(the_guest_can_finish_sending_and_still_hear),
         cmocka_unit_test(a_close_on_the_host_waits_for_credit_to_deliver_all),
