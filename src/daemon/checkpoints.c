@@ -56,10 +56,11 @@ struct checkpoint *checkpoint_import(struct daemon *daemon, uid_t owner, const c
 
 int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, struct error *err)
 {
-    if (store_forget(daemon->store, checkpoint, err) < 0)
-        return -1;
+    /* Even if that fails it is forgotten, and the disk catches up later. */
+    int result = store_forget(daemon->store, checkpoint, err);
+
     pools_forget_checkpoint(daemon, checkpoint);
-    return 0;
+    return result;
 }
 
 struct id checkpoint_nearest_kept(const struct checkpoint *checkpoint)

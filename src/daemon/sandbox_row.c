@@ -63,8 +63,10 @@ int sandbox_unstore(struct sandbox *sandbox, struct error *err)
 
     if (sandbox->state == SANDBOX_REMOVED)
         return sandbox_check_alive(sandbox, err);
+
+    /* A row that cannot be deleted now is gone from memory, and goes from the disk later. */
     if (!sandbox->scratch && store_sandbox_delete(sandbox->daemon->store, &sandbox->id, err) < 0)
-        return -1;
+        log_warning("removing sandbox %s: %s", sandbox->id.text, err->message);
     sandbox_event(sandbox, "removed", NULL);
     sandbox_move(sandbox, SANDBOX_REMOVED);
     return 0;
