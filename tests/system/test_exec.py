@@ -147,6 +147,14 @@ def test_a_transaction_whose_client_vanishes_is_rolled_back(api, sandbox):
     assert sandbox.run("ls") == ""
 
 
+def test_a_transaction_that_crashes_the_guest_is_rolled_back(api, sandbox):
+    body = {"command": "touch half; sync; echo c >/proc/sysrq-trigger", "rollback_on_failure": True}
+    error = api.fails("POST", f"{sandbox.url}/exec", body)
+    assert error.code == "sandbox_crashed"
+    assert "rolled back" in error.message
+    assert sandbox.run("ls") == ""
+
+
 def test_cpythons_own_tests_pass_and_a_broken_one_fails(api, sandbox):
     suite = (BUILD / "test-data/cpython-tests.tar").read_bytes()
     api.put(f"{sandbox.url}/archive", suite, path="/workspace")
