@@ -4,7 +4,8 @@
  * A fiber runs until it waits: for a descriptor (wait.h, stream.h), a signal, a lock or offloaded
  * work. Nothing else touches shared state between two waits, so there are no data races, but
  * anything may have changed across one. Never close a descriptor on which another fiber waits; shut
- * it down instead. Stacks are 256 KiB.
+ * it down instead. Stacks are 256 KiB. Each fiber has a signal mask of its own, so block signals
+ * before fiber_run().
  */
 #pragma once
 
