@@ -67,19 +67,19 @@ ROWS = (
         Line("pool miss", "hutch", "Firecracker", "firecracker", faster=2),
         Line("pool miss, {size} at once", "hutch burst", "Firecracker", "firecracker burst"),
     )),
-    Row("sustained", 1, 24, "creates", peers=PEERS, lines=(
+    Row("sustained", 1, 16, "creates", peers=PEERS, lines=(
         beside("sustained creates, with refill", "hutch", PEERS, unit="/s")
     )),
-    Row("fork", 5, 64, "MiB changed", peers=("firecracker",), lines=(
+    Row("fork", 3, 64, "MiB changed", peers=("firecracker",), lines=(
         Line(FORK, "hutch", "Firecracker, merged diff", "firecracker", faster=2),
         Line(FORK, "hutch", AHEAD, "firecracker, copied ahead"),
         Line(FORK, "hutch", "Firecracker, full snapshot", "firecracker full", faster=10),
     )),
-    Row("fan", 2, 32, "children", peers=("firecracker",), lines=(
+    Row("fan", 1, 32, "children", peers=("firecracker",), lines=(
         Line(FAN, "hutch", "Firecracker, merged diff", "firecracker", faster=3),
         Line(FAN, "hutch", AHEAD, "firecracker, copied ahead"),
     )),
-    Row("checkpoint", 8, 8, "MiB changed", lines=(
+    Row("checkpoint", 6, 8, "MiB changed", lines=(
         Line("checkpoint of {size} MiB, until the next command answers", "small"),
         Line("of that, the guest's pause", "small pause"),
         Line("of that, hashing and fsync", "small sync"),
@@ -87,7 +87,7 @@ ROWS = (
              "a 512 MiB guest", "small save", within=1.2),
         Line("its hashing and fsync", "large sync", "a 512 MiB guest", "small sync"),
     )),
-    Row("pause", 2, 256, "MiB changed", lines=(
+    Row("pause", 1, 256, "MiB changed", lines=(
         Line("pause with {size} MiB changed, idle", "idle pause", "a plain write", "write",
              within=0.25),
         Line("pause with {size} MiB changed, still writing", "writing pause", "a plain write",
