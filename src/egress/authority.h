@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <openssl/types.h>
+
 #include "base/buffer.h"
 #include "egress/host.h"
 
@@ -27,3 +29,6 @@ const char *egress_authority_certificate(const struct egress_authority *authorit
 /* A certificate for this host alone, and a new key. Together they fit in a packet. */
 int egress_authority_issue(const struct egress_authority *authority, const struct egress_host *host,
                            struct buffer *leaf, struct error *err);
+
+/* Reads a certificate and the key that goes with it. Free both, even after a failure. */
+bool egress_identity_read(struct bytes text, X509 **certificate, EVP_PKEY **key);

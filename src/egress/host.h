@@ -41,3 +41,6 @@ int egress_target_parse(struct egress_target *target, const char *text, struct e
 
 /* Cuts such text in two, in place, and checks neither part. `*port` is NULL if there is none. */
 bool egress_split_port(char *text, char **host, char **port);
+
+/* Whether one normalised name is the other with more labels in front. */
+bool egress_name_is_below(const char *name, const char *domain);
