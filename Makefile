@@ -26,6 +26,8 @@ TSAN := -O1 -g -fsanitize=thread
 # Each program keeps only the libraries that it uses.
 LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap -lssl -lcrypto \
 	-larchive -lz -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
+# The shared libarchive brings 14 libraries for formats other than tar, which slow every start.
+CLI_LIBS := $(patsubst -larchive,-l:libarchive.a -lacl,$(LIBS))
 AGENT_LIBS := -pthread -larchive -lacl -lext2fs -lcom_err
 # libevent refers to the resolver, which a static program cannot have and this one never calls.
 INIT_LIBS := -levent_core $(foreach name,getaddrinfo getprotobynumber getservbyname,\
@@ -67,7 +69,7 @@ PROGRAMS += $(if $(wildcard $(2)/main.c),$(BUILD)/$(1))
 $(BUILD)/$(1): $(BUILD)/release/$(2)/main.o $(BUILD)/release/libhutch.a
 	$$(call step,LINK); $(CC) $(LDFLAGS) $$(LINK_HARDENING) $$^ $(3) -o $$@
 endef
-$(eval $(call program,bin/hutch,src/cli,-pie $$(LIBS)))
+$(eval $(call program,bin/hutch,src/cli,-pie $$(CLI_LIBS)))
 $(eval $(call program,bin/hutchd,src/daemon,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-vmm,src/vmm,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-gateway,src/gateway,-pie $$(LIBS)))
