@@ -44,7 +44,8 @@ struct process {
     struct output outputs[PROCESS_STREAMS];
     LIST_HEAD(, observer) observers;
 
-    bool killed; /* with its whole tree */
+    bool foreground; /* whoever started it followed it from its birth */
+    bool killed;     /* with its whole tree */
     bool reaped;
     bool running; /* until its exit can be reported */
     bool timed_out;

@@ -18,7 +18,10 @@
 
 enum {
     EVENTS_AT_ONCE = 16,
-    /* Of processes that have exited. The latest keeps its logs, however large. */
+    /*
+     * Of processes that have exited. The latest keeps its logs, however large. Those that ran in
+     * the foreground are counted apart, so that they cannot push out logs that nobody has read.
+     */
     HISTORY_LENGTH = 512,
     HISTORY_LOG_BYTES = 8 * MIB,
 };
@@ -82,8 +85,8 @@ struct process *supervisor_find(uint64_t id, struct error *err)
             return process;
     if (id > 0 && id <= supervisor.last_id)
         error_set(err, ERROR_NOT_FOUND,
-                  "process %ju is forgotten; only the last %d to exit are kept", (uintmax_t)id,
-                  HISTORY_LENGTH);
+                  "process %ju is forgotten; only the last %d of its kind to exit are kept",
+                  (uintmax_t)id, HISTORY_LENGTH);
     else
         error_set(err, ERROR_NOT_FOUND, "there is no process %ju", (uintmax_t)id);
     return NULL;
@@ -240,25 +243,28 @@ static void forget(struct process *process)
 /* Only the loop frees a process, and between batches, so no event can point to a freed one. */
 static void trim_history(void)
 {
-    size_t count = 0;
-    size_t log_bytes = 0;
+    struct tally {
+        size_t count;
+        size_t log_bytes;
+    } foreground = {0}, background = {0};
 
     for (struct process *next, *process = TAILQ_FIRST(&supervisor.exited); process;
          process = next) {
+        struct tally *kept = process->foreground ? &foreground : &background;
         const struct output *outputs = process->outputs;
         size_t size = outputs[0].log.capacity + outputs[1].log.capacity;
         bool lives_on = process->scope || outputs[0].pipe.fd >= 0 || outputs[1].pipe.fd >= 0;
 
         next = TAILQ_NEXT(process, by_state);
-        count += process->id != 0;
-        if ((process->id && count == 1) || !LIST_EMPTY(&process->observers))
+        kept->count += process->id != 0;
+        if ((process->id && kept->count == 1) || !LIST_EMPTY(&process->observers))
             continue;
-        if ((!process->id || count > HISTORY_LENGTH) && !lives_on)
+        if ((!process->id || kept->count > HISTORY_LENGTH) && !lives_on)
             forget(process);
-        else if (log_bytes + size > HISTORY_LOG_BYTES)
+        else if (kept->log_bytes + size > HISTORY_LOG_BYTES)
             drop_logs(process);
         else
-            log_bytes += size;
+            kept->log_bytes += size;
     }
     supervisor.history_grew = false;
 }
@@ -324,6 +330,7 @@ static struct process *enrol(struct launch *launch, struct birth *birth, struct 
         .started_ms = clock_now_ms(),
         .scope = scope,
         .scope_events = {scope ? scope->events_fd : -1, false, scope_ready, process},
+        .foreground = observer->lossless,
         .running = true,
     };
     launch->description = (struct buffer){0};

@@ -1,9 +1,11 @@
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "agent/caller.h"
+#include "agent/files/walk.h"
 #include "agent/process/launch.h"
 #include "agent/workload.h"
 #include "base/alloc.h"
@@ -311,7 +313,7 @@ static void history_keeps_the_latest_to_exit(void **state)
 
     (void)state;
     for (int i = 0; i < HISTORY_LENGTH; i++)
-        RUN(&caller, TEXT(ARGUMENT, "/bin/true"));
+        await_exit(&caller, START(&caller, TEXT(ARGUMENT, "/bin/true")));
     RUN(&caller, TEXT(ARGUMENT, "/bin/true"), NUMBER(UNLISTED, 1));
     type_in(lasting, "", true);
     await_exit(&caller, lasting);
@@ -321,10 +323,47 @@ static void history_keeps_the_latest_to_exit(void **state)
     caller_do(&caller, AGENT_PROCESS_LIST, NO_FIELDS, NULL);
 
     struct bytes items = buffer_bytes(&caller.items);
-    for (struct wire_field item; wire_next(&items, &item); listed++)
-        assert_int_equal(wire_u64(item.value, AGENT_FIELD_PROCESS, 0),
-                         lasting + listed + (listed > 0));
+    for (struct wire_field item; wire_next(&items, &item);) {
+        uint64_t id = wire_u64(item.value, AGENT_FIELD_PROCESS, 0);
+
+        if (id < lasting) /* of an earlier test */
+            continue;
+        assert_int_equal(id, lasting + listed + (listed > 0));
+        listed++;
+    }
     assert_int_equal(listed, HISTORY_LENGTH);
+}
+
+static size_t count_descriptors(void)
+{
+    AUTO_NAMES struct walk_names names = {0};
+    AUTO_FD int folder = open("/proc/self/fd", O_DIRECTORY | O_CLOEXEC);
+
+    assert_int_equal(walk_names_add(&names, folder), 0);
+    return names.count;
+}
+
+static void many_commands_leak_nothing_and_push_out_no_unread_log(void **state)
+{
+    AUTO_CALLER struct caller caller = caller_open();
+    uint64_t unread = START(&caller, TEXT(COMMAND, "echo built"));
+
+    (void)state;
+    await_exit(&caller, unread);
+
+    size_t descriptors = count_descriptors();
+    for (int i = 0; i < 10; i++)
+        RUN(&caller, TEXT(COMMAND, "head -c 1M /dev/zero"));
+    for (int i = 0; i < HISTORY_LENGTH; i++)
+        RUN(&caller, TEXT(ARGUMENT, "/bin/true"));
+    caller_do(&caller, AGENT_PROCESS_OUTPUT, FIELDS(NUMBER(PROCESS, unread)), NULL);
+    assert_string_equal(STDOUT(&caller), "built\n");
+
+    /* The last command's pipes may be closed a moment after its exit. */
+    for (int64_t deadline = clock_deadline(10000); count_descriptors() > descriptors; wait_ms(1))
+        assert_true(clock_now_ms() < deadline);
+    caller_try(&caller, AGENT_PROCESS_WAIT, FIELDS(NUMBER(PROCESS, unread + 1)), NULL);
+    assert_error(&caller.failure, ERROR_NOT_FOUND, "forgotten");
 }
 
 static void many_connections_run_commands_at_once(void **state)
@@ -399,6 +438,7 @@ int main(void)
         TEST(stdin_streams_until_it_is_closed),
         TEST(a_terminal_resizes_and_turns_ctrl_c_into_a_signal),
         TEST(history_keeps_the_latest_to_exit),
+        TEST(many_commands_leak_nothing_and_push_out_no_unread_log),
         TEST(many_connections_run_commands_at_once),
         TEST(a_port_carries_bytes_sent_ahead_and_half_closes),
     };
