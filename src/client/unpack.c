@@ -14,10 +14,16 @@
 #include "base/fd.h"
 #include "base/id.h"
 
+/* libarchive keeps all of a sparse file's map, however long the tar makes it. */
+enum {
+    LONGEST_HEADER = 4 * MIB
+};
+
 struct reader {
     struct unpack *unpack;
     struct archive *archive;
     struct error *err;
+    size_t header_room; /* SIZE_MAX while content is read */
     bool source_failed; /* and `err` says how */
     char *temporary;    /* the name under which each entry is made */
 };
@@ -49,6 +55,12 @@ static la_ssize_t pull(struct archive *archive, void *argument, const void **dat
         reader->source_failed = true;
         return ARCHIVE_FATAL;
     }
+    if (piece.size > reader->header_room) {
+        error_set(reader->err, ERROR_INVALID, "the sandbox sent a tar with an endless header");
+        reader->source_failed = true;
+        return ARCHIVE_FATAL;
+    }
+    reader->header_room -= piece.size;
     *data = piece.data;
     return (la_ssize_t)piece.size;
 }
@@ -220,6 +232,15 @@ static int unpack_entry(struct reader *reader, struct archive_entry *entry, cons
     return replace_file(reader, entry, &place);
 }
 
+static int read_header(struct reader *reader, struct archive_entry **entry)
+{
+    reader->header_room = LONGEST_HEADER;
+
+    int result = archive_read_next_header(reader->archive, entry);
+    reader->header_room = SIZE_MAX;
+    return result;
+}
+
 int unpack_tar(struct unpack *unpack, struct error *err)
 {
     AUTO(reader_free)
@@ -227,6 +248,7 @@ int unpack_tar(struct unpack *unpack, struct error *err)
         .unpack = unpack,
         .archive = archive_read_new(),
         .err = err,
+        .header_room = LONGEST_HEADER,
         .temporary = alloc_printf(".hutch-%s", id_new().text),
     };
 
@@ -235,7 +257,7 @@ int unpack_tar(struct unpack *unpack, struct error *err)
         return fail_reading(&reader);
     for (bool first = true;; first = false) {
         struct archive_entry *entry;
-        int result = archive_read_next_header(reader.archive, &entry);
+        int result = read_header(&reader, &entry);
 
         if (result == ARCHIVE_EOF)
             return 0;

@@ -1,6 +1,7 @@
 #include "testing.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -190,6 +191,36 @@ static void a_packed_tree_comes_back_with_any_names(void **state)
     assert_int_equal(status_of("copy/twin").st_mtime, status_of("source/twin").st_mtime);
 }
 
+/* Where GNU's format keeps the map of a sparse file, and says that another block of it follows. */
+enum {
+    BLOCK_SIZE = 512,
+    CHECKSUM_AT = 148,
+    MAP_AT = 386,
+    HEADER_CONTINUES_AT = 482,
+    MAP_CONTINUES_AT = 504,
+};
+
+static void a_header_without_end_is_refused(void **state)
+{
+    AUTO_BUFFER struct buffer tar = {0};
+    uint8_t map[BLOCK_SIZE] = {'1', [MAP_CONTINUES_AT] = 1};
+    unsigned sum = 0;
+
+    (void)state;
+    tar_append(&tar, (struct tar_member){'S', "sparse", "", 0644});
+    tar.size = BLOCK_SIZE;
+    memcpy(memmem(tar.data, tar.size, "ustar", 5), "ustar  ", 8);
+    tar.data[MAP_AT] = tar.data[HEADER_CONTINUES_AT] = '1';
+    memset(tar.data + CHECKSUM_AT, ' ', 8);
+    for (size_t i = 0; i < BLOCK_SIZE; i++)
+        sum += tar.data[i];
+    snprintf((char *)tar.data + CHECKSUM_AT, 8, "%06o", sum);
+    while (tar.size < 8 * MIB)
+        buffer_append(&tar, map, sizeof(map));
+    assert_int_equal(tar_unpack(buffer_bytes(&tar), ".", &unpack, &err), -1);
+    assert_error(&err, ERROR_INVALID, "endless header");
+}
+
 static void generated_tars_change_nothing_outside(void **state)
 {
     int accepted = 0;
@@ -226,6 +257,7 @@ int main(void)
         TEST(files_and_folders_do_not_replace_each_other),
         TEST(a_tar_cut_short_leaves_the_old_file_and_no_other),
         TEST(a_packed_tree_comes_back_with_any_names),
+        TEST(a_header_without_end_is_refused),
         TEST(generated_tars_change_nothing_outside),
     };
 
