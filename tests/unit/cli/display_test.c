@@ -1,8 +1,18 @@
 /* Tables, trees, amounts, and the escaping that keeps a guest from driving the terminal. */
+#include <pty.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "testing.h"
 
+#include "base/fd.h"
+#include "base/fiber.h"
 #include "cli/lineage.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/table.h"
 #include "cli/units.h"
 
@@ -95,9 +105,40 @@ static void the_tree_shows_checkpoints_and_forks(void **state)
     assert_drawing("s4", "sandbox s4 (crashed)\n");
 }
 
+static void stay_half_done(void *unused)
+{
+    (void)unused;
+    progress_begin("copying \033x");
+    progress_count(512 * MIB, 1024 * MIB);
+    wait_ms(10 * MS_PER_S);
+}
+
+static void a_long_transfer_draws_a_bar_on_its_terminal(void **state)
+{
+    AUTO_BUFFER struct buffer screen = {0};
+    AUTO_FD int terminal = -1;
+    pid_t child = forkpty(&terminal, NULL, NULL, NULL);
+    char letter;
+
+    (void)state;
+    assert_true(child >= 0);
+    if (child == 0) {
+        setenv("TERM", "xterm", true);
+        fiber_run(stay_half_done, NULL);
+        _exit(0);
+    }
+    while (!strstr(buffer_string(&screen), "MiB") && read(terminal, &letter, 1) == 1)
+        buffer_append(&screen, &letter, 1);
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+    assert_non_null(
+        strstr(buffer_string(&screen), "\rcopying \\x1bx... [==========          ] 50%, 512 MiB"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_long_transfer_draws_a_bar_on_its_terminal),
         cmocka_unit_test(columns_line_up_with_wide_characters_and_escapes),
         cmocka_unit_test(text_keeps_only_its_tabs_and_line_ends),
         cmocka_unit_test(json_has_no_control_characters_and_the_same_meaning),
