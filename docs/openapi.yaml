@@ -1492,7 +1492,7 @@ components:
       additionalProperties: false
       required:
         [id, pid, command, argv, cwd, user, terminal, running, exit_code, signal, timed_out,
-         oom_killed, started_at, duration_ms, stdout_bytes, stderr_bytes]
+         oom_killed, disk_full, started_at, duration_ms, stdout_bytes, stderr_bytes]
       properties:
         id: {$ref: "#/components/schemas/Count"}
         pid: {$ref: "#/components/schemas/Count"}
@@ -1509,6 +1509,7 @@ components:
         signal: {$ref: "#/components/schemas/Signal"}
         timed_out: {type: boolean}
         oom_killed: {type: boolean}
+        disk_full: {type: boolean, description: "It failed, and the disk had no room then."}
         started_at: {$ref: "#/components/schemas/Time"}
         duration_ms: {$ref: "#/components/schemas/Count"}
         stdout_bytes: {$ref: "#/components/schemas/Count"}
@@ -1827,7 +1828,7 @@ components:
             | `restarted` | `from` |
             | `paused`, `hibernated`, `resumed`, `expired`, `removed` | |
             | `command` | `process`, `command`, `argv`, `cwd`, `user` |
-            | `exit` | `process`, `exit_code`, `signal`, `timed_out`, `oom_killed`, `duration_ms` |
+            | `exit` | `process`, `exit_code`, `signal`, `timed_out`, `oom_killed`, `disk_full`, `duration_ms` |
             | `signal` | `process`, `signal`, `tree` |
             | `cell` | `language`, `context`, `code` |
             | `cell_finished` | `context`, `exception`, `timed_out`, `duration_ms` |
@@ -1880,6 +1881,7 @@ components:
         signal: {$ref: "#/components/schemas/Signal"}
         timed_out: {type: boolean}
         oom_killed: {type: boolean}
+        disk_full: {type: boolean}
         duration_ms: {$ref: "#/components/schemas/Count"}
         tree: {type: boolean}
         language: {type: string}

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "daemon/lifecycle.h"
 #include "daemon/machine.h"
+#include "daemon/workspace/pace.h"
 
 enum {
     /* A guest's clock drifts, and stands still while the host is suspended. */
@@ -15,7 +16,8 @@ enum {
     /* The connections of a VMM that dies close a moment before we learn why. */
     DEATH_NOTICE_MS = 1000,
     LONGEST_MESSAGE = 512,
-    FRAMES_PER_TURN = 64,
+    /* An honest agent has little on its way when it refuses. */
+    FRAMES_BEFORE_REFUSAL = 64,
 };
 
 /* Its answer is taken off the stream by the next guest_receive(), so it costs no round trip. */
@@ -136,13 +138,15 @@ static bool find_refusal(struct guest *guest, struct error *err)
     struct wire_field frame;
     struct error ignored;
 
-    while (!guest->receiving &&
-           stream_read_frame(&guest->stream, AGENT_MAX_FRAME, &frame, &ignored) == 0)
+    for (int i = 0; i < FRAMES_BEFORE_REFUSAL && !guest->receiving; i++) {
+        if (stream_read_frame(&guest->stream, AGENT_MAX_FRAME, &frame, &ignored) < 0)
+            break;
         if (frame.tag == AGENT_FAILED) {
             guest->broken = true;
             read_failure(frame.value, err);
             return true;
         }
+    }
     return false;
 }
 
@@ -163,8 +167,7 @@ int guest_send(struct guest *guest, enum agent_message type, struct bytes value,
 static int receive_frame(struct guest *guest, struct wire_field *frame, struct error *err)
 {
     /* A guest that never stops sending must not keep the loop, or outlast its deadline. */
-    if (++guest->frames % FRAMES_PER_TURN == 0)
-        fiber_yield();
+    pace(guest->last_frame_size);
     if (clock_now_ms() >= guest->stream.deadline) {
         error_set(err, ERROR_TIMEOUT, "timed out");
         return explain(guest, err);
@@ -175,6 +178,7 @@ static int receive_frame(struct guest *guest, struct wire_field *frame, struct e
     guest->receiving = false;
     if (result < 0)
         return explain(guest, err);
+    guest->last_frame_size = frame->value.size;
     if ((frame->tag == AGENT_DONE || frame->tag == AGENT_FAILED) && guest->unanswered > 0)
         guest->unanswered--;
     return 0;

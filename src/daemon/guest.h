@@ -24,7 +24,7 @@ struct guest {
     struct machine *machine;
     size_t unanswered;  /* requests */
     bool clock_pending; /* an AGENT_WAKE of our own was sent ahead */
-    size_t frames;      /* received */
+    size_t last_frame_size;
     bool receiving;
     bool sent_data;
     bool broken;

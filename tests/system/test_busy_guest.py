@@ -45,6 +45,7 @@ def test_a_full_disk_is_reported_and_can_be_cleared(api, make_sandbox):
 
     filled = sandbox.exec("fallocate --length 1G filler || cat /dev/zero >>filler")
     assert filled["exit_code"] != 0 and filled["disk_full"]
+    assert sandbox.get(f"processes/{filled['process']}")["disk_full"]
     error = api.fails("PUT", files, bytes(4 << 20), path="kept")
     assert (error.status, error.code) == (507, "disk_full")
     assert sandbox.run("ls -A; cat kept") == "filler\nkept\nwhole"

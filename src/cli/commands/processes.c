@@ -18,6 +18,8 @@ static void add_status(struct table *table, json_object *process)
         table_add(table, "timed out");
     else if (json_get_bool(process, "oom_killed"))
         table_add(table, "out of memory");
+    else if (json_get_bool(process, "disk_full"))
+        table_add(table, "disk full");
     else if (json_get_int(process, "signal"))
         table_addf(table, "signal %s", output_member(process, "signal"));
     else

@@ -66,9 +66,10 @@ static int send_events(struct call *call, struct id id, const struct sandbox *sa
             continue;
         if (!more_to_come)
             break;
-        while (!events_wait(store, latest, clock_deadline(CLIENT_CHECK_MS)))
+        do {
             if (client_has_left(call))
                 return error_set(err, ERROR_CANCELLED, "the client went away");
+        } while (!events_wait(store, latest, clock_deadline(CLIENT_CHECK_MS)));
     }
     return call_event(call, call_new_event("end"), err);
 }

@@ -89,7 +89,6 @@ static json_object *describe_exec(const struct exec *exec)
     json_object *outcome = json_object_new_object();
 
     record_put_process_end(outcome, &exec->end);
-    json_put_bool(outcome, "disk_full", exec->disk_full);
     json_put_bool(outcome, "truncated", exec->output->truncated);
     json_put_bool(outcome, "rolled_back", exec->rolled_back);
     json_put_array(outcome, "denied");

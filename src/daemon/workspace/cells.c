@@ -5,11 +5,15 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "daemon/workspace/pace.h"
 #include "daemon/workspace/records.h"
 #include "daemon/workspace/untrusted_json.h"
 
 enum {
-    MAX_LINES = 1000
+    MAX_RESULTS = 1000,
+    /* However many results came first, there is room to say that the cell failed. */
+    ERROR_ROOM = 1 * MIB,
+    ERROR_VALUES = 64,
 };
 
 static const struct {
@@ -26,9 +30,10 @@ struct reading {
     struct cell *cell;
     struct buffer line; /* so far */
     bool overlong;      /* the rest of this line is dropped */
-    size_t room;        /* in bytes, for this line and those to come */
+    size_t room;        /* in bytes, for the results to come */
     size_t value_budget;
-    size_t line_count;
+    size_t result_count;
+    bool error_came;
     bool truncated;
     json_object *error;
 };
@@ -95,21 +100,34 @@ static json_object *describe_error(json_object *sent)
     return error;
 }
 
+static json_object *parse_line(struct reading *reading)
+{
+    bool is_error = text_starts_with(buffer_string(&reading->line), "{\"error\"");
+    struct bytes line = buffer_bytes(&reading->line);
+    struct error ignored;
+
+    if (reading->overlong)
+        return NULL;
+    if (is_error && !reading->error_came) {
+        reading->error_came = true;
+        return untrusted_json_parse(line, &(size_t){ERROR_VALUES}, &ignored);
+    }
+    if (line.size > reading->room || reading->result_count++ >= MAX_RESULTS)
+        return NULL;
+    reading->room -= line.size;
+    return untrusted_json_parse(line, &reading->value_budget, &ignored);
+}
+
 /* A line that cannot be used is dropped, and the cell goes on. */
 static int use_line(struct reading *reading, struct error *err)
 {
-    AUTO_JSON json_object *line = NULL;
-    struct error why;
-
-    if (!reading->overlong && reading->line_count++ < MAX_LINES) {
-        reading->room -= reading->line.size;
-        line = untrusted_json_parse(buffer_bytes(&reading->line), &reading->value_budget, &why);
-    }
-    reading->line.size = 0;
-    reading->overlong = false;
-
+    AUTO_JSON json_object *line = parse_line(reading);
     json_object *result = json_get(line, "result", json_type_object);
     json_object *error = json_get(line, "error", json_type_object);
+
+    pace(reading->line.size);
+    reading->line.size = 0;
+    reading->overlong = false;
     if (result)
         return reading->cell->on_result(reading->cell, describe_result(result), err);
     if (error && !reading->error)
@@ -129,7 +147,7 @@ static int on_frame(void *context, const struct wire_field *frame, struct error 
         const uint8_t *newline = memchr(rest.data, '\n', rest.size);
         size_t size = newline ? (size_t)(newline - rest.data) + 1 : rest.size;
 
-        reading->overlong |= size > reading->room - reading->line.size;
+        reading->overlong |= reading->line.size + size > MAX(reading->room, ERROR_ROOM);
         if (!reading->overlong)
             buffer_append(&reading->line, rest.data, size);
         if (newline && use_line(reading, err) < 0)
@@ -198,9 +216,9 @@ json_object *cell_run(const struct workspace *workspace, struct cell *cell, stru
         return NULL;
     log_start(workspace->sandbox, cell);
 
-    /* Its interpreter may have to start first. */
+    /* It may first wait as long again for another cell, and its interpreter may have to start. */
     int64_t began_ms = clock_now_ms();
-    workspace_allow(&guest, cell->timeout_ms ? cell->timeout_ms + WORKSPACE_ANSWER_MS : 0);
+    workspace_allow(&guest, cell->timeout_ms ? 2 * cell->timeout_ms + WORKSPACE_ANSWER_MS : 0);
     if (workspace_receive(&guest, on_frame, &reading, &answer, err) < 0)
         return NULL;
 

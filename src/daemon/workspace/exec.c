@@ -11,7 +11,6 @@ static void read_outcome(struct exec *exec, struct bytes record)
                                   record_number(record, AGENT_FIELD_STDERR_SIZE));
 
     exec->end = record_process_end(record);
-    exec->disk_full = record_flag(record, AGENT_FIELD_DISK_FULL);
     exec->output->truncated |= most > exec->output->limit;
 }
 

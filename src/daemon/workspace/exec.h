@@ -15,7 +15,6 @@ struct exec {
     /* The outcome. */
     int64_t process;
     struct process_end end;
-    bool disk_full;
     bool rolled_back;
 };
 

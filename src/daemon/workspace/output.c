@@ -15,15 +15,18 @@ int output_on_frame(void *context, const struct wire_field *frame, struct error 
 
     uint64_t next = output->next[stream];
     uint64_t offset = output->from_log ? (uint64_t)record_number(record, AGENT_FIELD_OFFSET) : next;
-    uint64_t start = MAX(offset, next);
     uint64_t end = MIN(offset + data.size, output->limit);
+    uint64_t start = MIN(MAX(offset, next), end);
 
     output->truncated |= offset + data.size > output->limit;
-    if (start >= end)
+    /* An empty frame past the next byte tells of a gap that reaches the end of the log. */
+    if (end <= next)
         return 0;
     output->next[stream] = end;
     return output->write(output, (enum output_stream)stream, start,
-                         (struct bytes){data.data + (start - offset), end - start}, err);
+                         start == end ? (struct bytes){0}
+                                      : (struct bytes){data.data + (start - offset), end - start},
+                         err);
 }
 
 void output_put_limit(const struct output *output, struct buffer *request)

@@ -62,6 +62,7 @@ struct process_end record_process_end(struct bytes record)
         .signal = signal,
         .timed_out = record_flag(record, AGENT_FIELD_TIMED_OUT),
         .oom_killed = record_flag(record, AGENT_FIELD_OOM_KILLED),
+        .disk_full = record_flag(record, AGENT_FIELD_DISK_FULL),
         .duration_ms = record_number(record, AGENT_FIELD_DURATION_MS),
     };
 }
@@ -72,6 +73,7 @@ void record_put_process_end(json_object *object, const struct process_end *end)
     json_put(object, "signal", end->signal ? json_object_new_int(end->signal) : NULL);
     json_put_bool(object, "timed_out", end->timed_out);
     json_put_bool(object, "oom_killed", end->oom_killed);
+    json_put_bool(object, "disk_full", end->disk_full);
     json_put_int(object, "duration_ms", end->duration_ms);
 }
 

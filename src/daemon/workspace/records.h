@@ -25,6 +25,7 @@ struct process_end {
     int signal;    /* 0 for none */
     bool timed_out;
     bool oom_killed;
+    bool disk_full;
     int64_t duration_ms;
 };
 

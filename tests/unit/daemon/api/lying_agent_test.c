@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "daemon/api/stage.h"
 #include "daemon/workspace/limits.h"
+#include "store/events.h"
 #include "testing.h"
 
 enum {
@@ -91,6 +92,25 @@ static void a_log_shows_gaps_repeats_nothing_and_says_where_to_resume(void **sta
            "{\"type\":\"gap\",\"stream\":\"stdout\",\"offset\":4,\"bytes\":6}\n"
            "{\"type\":\"stdout\",\"offset\":10,\"bytes\":1,\"data\":\"x\"}\n{\"type\":\"end\"");
     expect(reply, 200, "\"stdout_offset\":11,");
+}
+
+static void have_an_emptied_log(struct stream *daemon, const struct wire_field *frame)
+{
+    (void)frame;
+    say_output(daemon, 1, 10, "");
+    say_number(daemon, AGENT_DONE, AGENT_FIELD_DISK_FULL, true);
+}
+
+static void a_log_that_is_wholly_gone_is_one_gap(void **state)
+{
+    (void)state;
+    stage.agent = have_an_emptied_log;
+
+    struct stage_reply *reply = stage_request("GET", "processes/1/output", "");
+    expect(reply, 200,
+           "{\"type\":\"gap\",\"stream\":\"stdout\",\"offset\":0,\"bytes\":10}\n{\"type\":\"end\"");
+    expect(reply, 200, "\"stdout_offset\":10,");
+    expect(reply, 200, "\"disk_full\":true");
 }
 
 static void never_finish(struct stream *daemon, const struct wire_field *frame)
@@ -242,6 +262,42 @@ static void a_cells_results_are_checked_and_bounded(void **state)
     expect(reply, 200, "\"truncated\":true");
 }
 
+static void fail_after_too_many_results(struct stream *daemon, const struct wire_field *frame)
+{
+    AUTO_FREE char *result = alloc_printf("{\"result\":{}}%*s\n", 16 * (int)KIB - 14, "");
+
+    (void)frame;
+    for (size_t size = 0; size <= WORKSPACE_MAX_RESULTS; size += strlen(result))
+        stage_say_bytes(daemon, AGENT_DATA, bytes_of_string(result));
+    stage_say_bytes(daemon, AGENT_DATA, bytes_of_string("{\"error\":{\"name\":\"Late\"}}\n"));
+    stage_say(daemon, AGENT_DONE, NULL);
+}
+
+static void a_cells_error_is_kept_however_many_results_came_first(void **state)
+{
+    (void)state;
+    stage.agent = fail_after_too_many_results;
+
+    struct stage_reply *reply = stage_request("POST", "code", "{\"code\":\"\"}");
+    expect(reply, 200, "\"error\":{\"name\":\"Late\"");
+    expect(reply, 200, "\"truncated\":true");
+}
+
+static void a_follower_of_events_that_left_is_noticed_while_others_are_busy(void **state)
+{
+    struct stream client = stage_connect();
+    const struct id other = id_new();
+
+    (void)state;
+    stage_send(&client, "GET", "events?follow=true&after=1000000", "");
+    assert_true(stream_fill(&client, &err) > 0);
+    stream_close(&client);
+    for (int64_t deadline = clock_deadline(10000); stage.served.running > 0; wait_ms(10)) {
+        assert_true(clock_now_ms() < deadline);
+        events_add(stage.daemon.store, 0, &other, "command", json_object_new_object());
+    }
+}
+
 static void say_added(struct stream *daemon, const char *path)
 {
     struct buffer record = {0};
@@ -342,12 +398,15 @@ static void run_on_stage(void *failures)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_is_never_split_within_a_character),
         cmocka_unit_test(a_log_shows_gaps_repeats_nothing_and_says_where_to_resume),
+        cmocka_unit_test(a_log_that_is_wholly_gone_is_one_gap),
         cmocka_unit_test(the_daemon_enforces_the_time_out_and_the_output_limit),
         cmocka_unit_test(a_client_that_leaves_before_the_start_still_kills_the_command),
         cmocka_unit_test(nonsense_ends_the_request_with_an_error),
         cmocka_unit_test(endless_lists_are_cut_off),
         cmocka_unit_test(a_range_has_the_length_that_was_promised_or_is_cut_short),
         cmocka_unit_test(a_cells_results_are_checked_and_bounded),
+        cmocka_unit_test(a_cells_error_is_kept_however_many_results_came_first),
+        cmocka_unit_test(a_follower_of_events_that_left_is_noticed_while_others_are_busy),
         cmocka_unit_test(a_patch_stays_below_its_path_and_out_of_git),
         cmocka_unit_test(a_port_gets_all_that_was_sent_before_a_close),
     };
