@@ -15,6 +15,7 @@ const vm = require("node:vm");
 
 const CONTROL_FD = 3;
 const OBJECT_GROUP = "cell";
+const LONGEST_ERROR_TEXT = 64 * 1024; // an error that is too long to pass on would look like success
 const IMPORT_STAND_IN = "$mport"; // as long as the keyword, so that columns stay true
 const BRIDGE = Symbol.for("hutch.bridge");
 const JUPYTER_DISPLAY = Symbol.for("Jupyter.display");
@@ -95,9 +96,17 @@ function localValue({ objectId, unserializableValue, value }) {
   return found;
 }
 
+function shorten(text) {
+  const half = LONGEST_ERROR_TEXT / 2;
+  return text.length <= LONGEST_ERROR_TEXT ? text : `${text.slice(0, half)}...${text.slice(-half)}`;
+}
+
 function finish(finished, error) {
   if (cell !== finished) return;
-  if (error) send({ error });
+  if (error) {
+    const { message, traceback } = error;
+    send({ error: { ...error, message: shorten(message), traceback: shorten(traceback) } });
+  }
   cell = null;
   session.post("Runtime.releaseObjectGroup", { objectGroup: OBJECT_GROUP });
   control.write("\n");

@@ -25,6 +25,7 @@ CONTROL_FD = 3
 CO_COROUTINE = 0x80
 CELL_PREFIX = "<cell "
 BACKEND = "hutch_inline"
+LONGEST_ERROR_TEXT = 64 * 1024  # an error that is too long to pass on would look like success
 REPR_METHODS = {
     "_repr_html_": "text/html",
     "_repr_markdown_": "text/markdown",
@@ -404,6 +405,11 @@ def flush_output() -> None:
         sys.modules["ctypes"].CDLL(None).fflush(None)
 
 
+def shorten(text: str) -> str:
+    half = LONGEST_ERROR_TEXT // 2
+    return text if len(text) <= LONGEST_ERROR_TEXT else f"{text[:half]}...{text[-half:]}"
+
+
 def describe_error(error: BaseException, cell: str) -> dict[str, object]:
     import traceback
 
@@ -426,8 +432,8 @@ def describe_error(error: BaseException, cell: str) -> dict[str, object]:
         message = ""
     return {
         "name": type(error).__name__,
-        "message": message,
-        "traceback": "".join(report.format()),
+        "message": shorten(message),
+        "traceback": shorten("".join(report.format())),
         "line": lines[-1] if lines else None,
     }
 

@@ -287,6 +287,15 @@ static void javascript_errors_name_the_cells_line(void **state)
     assert_string_equal(found("/0/error/message"), "text");
 }
 
+static void an_error_of_any_length_is_reported(void **state)
+{
+    (void)state;
+    run(PYTHON, "raise ValueError('x' * 9_000_000)");
+    assert_string_equal(found("/0/error/name"), "ValueError");
+    run(JAVASCRIPT, "throw new RangeError('x'.repeat(9_000_000))");
+    assert_string_equal(found("/0/error/name"), "RangeError");
+}
+
 #define CELL_TEST(name) cmocka_unit_test_teardown(name, remove_contexts)
 
 int main(void)
@@ -303,6 +312,7 @@ int main(void)
         CELL_TEST(only_unseeded_generators_are_reseeded_in_a_clone),
         CELL_TEST(javascript_keeps_declarations_and_awaits),
         CELL_TEST(javascript_errors_name_the_cells_line),
+        CELL_TEST(an_error_of_any_length_is_reported),
     };
 
     return cmocka_run_group_tests(tests, connect_to_agent, NULL);
