@@ -11,6 +11,14 @@ static const struct section running = {
                                     &command_forward, NULL},
 };
 
+static const struct section files = {
+    "Files",
+    (const struct command *const[]){&command_files_ls, &command_files_stat, &command_files_read,
+                                    &command_files_write, &command_files_mkdir, &command_files_set,
+                                    &command_files_mv, &command_files_rm, &command_files_watch,
+                                    NULL},
+};
+
 static const struct section sandboxes = {
     "Sandboxes",
     (const struct command *const[]){&command_create, &command_ls, &command_inspect, &command_update,
@@ -29,8 +37,8 @@ static const struct section checkpoints = {
 static const struct section watching = {
     "Looking inside",
     (const struct command *const[]){&command_ps, &command_logs, &command_attach, &command_wait,
-                                    &command_kill, &command_diff, &command_events, &command_stats,
-                                    NULL},
+                                    &command_kill, &command_contexts_ls, &command_contexts_rm,
+                                    &command_diff, &command_events, &command_stats, NULL},
 };
 
 static const struct section operating = {
@@ -40,7 +48,7 @@ static const struct section operating = {
                                     &command_df, &command_verify, NULL},
 };
 
-const struct section *const catalog[] = {&running,  &sandboxes, &checkpoints,
+const struct section *const catalog[] = {&running,  &sandboxes, &checkpoints, &files,
                                          &watching, &operating, NULL};
 
 /* Offers each name to `suggestion` on the way. */

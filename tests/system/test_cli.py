@@ -48,6 +48,12 @@ def test_run_exits_as_its_command_did_and_leaves_nothing(hutch, api):
     assert api.list("sandboxes") == []
 
 
+def test_the_command_line_loads_few_libraries(hutch):
+    """Each costs every start some time, which a sandbox from a pool would otherwise not take."""
+    loaded = lines(hutch(env={"LD_TRACE_LOADED_OBJECTS": 1}))
+    assert 1 < len(loaded) <= 10, loaded
+
+
 def test_a_killed_run_takes_its_sandbox_with_it(hutch, api):
     process = hutch.start("run", "sh", "-c", "echo up; sleep 600")
     assert process.stdout.readline() == "up\n"
@@ -118,6 +124,8 @@ def test_background_processes_are_listed_followed_signalled_and_awaited(hutch, s
     assert finish(follower) == (0, "")
     assert finish(attached) == (128 + signal.SIGTERM, "")
     assert "signal 15" in hutch("ps", "-a", sandbox.id).stdout
+    rest = hutch("logs", "--stdout-offset", "3", "--stderr-offset", "4", sandbox.id, number)
+    assert (rest.stdout, rest.stderr) == ("st\n", "nd\n")
 
 
 def test_a_guest_cannot_drive_the_terminal_through_hutchs_own_output(hutch, sandbox):
@@ -131,6 +139,36 @@ def test_cells_keep_their_variables(hutch, sandbox):
     assert "ZeroDivisionError" in hutch("code", sandbox.id, "x / 0", status=1).stderr
     hutch("code", "--timeout", "0.3", sandbox.id, "while True: pass", status=124)
     assert hutch("code", sandbox.id, "x * 7").stdout == "42\n"
+    assert lines(hutch("contexts", "ls", sandbox.id))[1].split() == ["python", "python", "4"]
+    hutch("contexts", "rm", sandbox.id, "python")
+    assert lines(hutch("contexts", "ls", "-q", sandbox.id)) == []
+
+
+def test_files_are_written_read_listed_changed_moved_watched_and_removed(hutch, sandbox):
+    def files(verb, *arguments, **options):
+        return hutch("files", verb, sandbox.id, *arguments, **options)
+
+    odd = os.fsdecode(b"d/a+\x1b\n\xff")
+    files("mkdir", "d/sub", "--mode", "700")
+    files("write", odd, "--owner", "nobody", input="0123")
+    files("write", odd, "--append", input="45")
+    files("write", odd, "--offset", "2", input="x")
+    assert files("read", odd, "--offset", "1", "--length", "4").stdout == "1x34"
+    assert "denied" in files("ls", "d/sub", "-u", "nobody", status=1).stderr
+    listing = files("ls", "--depth", "2").stdout
+    assert "/workspace/d/a+\\x1b\\n" in listing and ESCAPE not in listing
+
+    files("set", odd, "--mode", "600")
+    files("mv", odd, "d/plain")
+    described = lines(files("stat", "d/plain"))[1].split()[:5]
+    assert described == ["/workspace/d/plain", "file", "0600", "nobody:nogroup", "6"]
+
+    watcher = hutch.start("files", "watch", sandbox.id, "d")
+    assert "watching" in watcher.stderr.readline()
+    assert "not empty" in files("rm", "d", status=1).stderr
+    files("rm", "-r", "d")
+    removed = [f"removed /workspace/{name}\n" for name in ("d/plain", "d/sub", "d")]
+    assert finish(watcher) == (0, "".join(removed))
 
 
 def test_cp_follows_dockers_rules_both_ways(hutch, sandbox, tmp_path):

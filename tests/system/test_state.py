@@ -2,7 +2,7 @@
 
 import time
 
-from support import wait_until
+from support import Sandbox, wait_until
 from support.counter import Counter
 
 
@@ -81,7 +81,7 @@ def test_a_request_in_flight_keeps_a_sandbox_awake(make_sandbox):
     assert make_sandbox(idle_pause_s=0.5).run("sleep 2; echo done", timeout_s=60) == "done"
 
 
-def test_a_crashed_guest_restarts_from_its_periodic_checkpoint(api, sandbox, host):
+def test_a_crashed_guest_restarts_from_its_periodic_checkpoint(api, hutch, sandbox, host):
     assert "crashed" in api.fails("POST", f"{sandbox.url}/restart", {}).message
     counter = Counter(sandbox)
     api.patch(sandbox.url, {"checkpoint_every_s": 1})
@@ -95,29 +95,33 @@ def test_a_crashed_guest_restarts_from_its_periodic_checkpoint(api, sandbox, hos
     wait_until(only_the_second_is_left, "one periodic checkpoint to replace another")
     api.patch(sandbox.url, {"checkpoint_every_s": 0})
     kill_vmm(host, sandbox)
-    assert sandbox.post("restart", **{"from": "checkpoint"})["crash_reason"] is None
+    hutch("restart", "--from", "checkpoint", sandbox.id)
+    assert sandbox.info()["crash_reason"] is None
     assert counter.read(sandbox) > 0
 
     sandbox.remove()
     wait_until(lambda: not api.list("checkpoints"), "its periodic checkpoint to go with it")
 
 
-def test_a_crashed_guest_restarts_from_its_disk(sandbox, host):
+def test_a_crashed_guest_restarts_from_its_disk(hutch, sandbox, host):
     sandbox.run("echo early >early")
     sandbox.checkpoint()
     sandbox.run("echo late >late; sync; touch /dev/shm/lost")
     kill_vmm(host, sandbox)
-    assert sandbox.post("restart")["state"] == "running"
+    assert hutch("restart", sandbox.id).stdout == f"{sandbox.id}\n"
+    assert sandbox.state == "running"
     assert sandbox.run("cat early late; ls /dev/shm").split() == ["early", "late"]
     assert sandbox.fork()[0].run("cat late") == "late"
 
 
-def test_disk_only_boots_a_checkpoint_s_files_in_a_larger_machine(api, sandbox, make_sandbox):
+def test_disk_only_boots_a_checkpoint_s_files_in_a_larger_machine(api, hutch, sandbox):
     sandbox.run("echo unsynced >note")
     request = {"checkpoint": sandbox.checkpoint()["id"], "disk_only": True}
     assert "shrink" in api.fails("POST", "/v1/sandboxes", {**request, "disk_mib": 64}).message
 
-    grown = make_sandbox(**request, cpus=2, memory_mib=768, disk_mib=12288)
+    sizes = ["--cpus", "2", "--memory", "768m", "--disk", "12g"]
+    created = hutch("create", "--from", request["checkpoint"], "--disk-only", *sizes)
+    grown = Sandbox(api, {"id": created.stdout.strip()})
     note, cpus, memory_kib, disk_mib = grown.run(
         "cat note; nproc; awk '/^MemTotal/ { print $2 }' /proc/meminfo; "
         "df -m --output=size . | tail -1"

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/output.h"
+#include "cli/table.h"
 
 enum {
     MAX_CODE_SIZE = 8 * MIB
@@ -160,4 +161,52 @@ const struct command command_code = {
                .max_operands = 2},
     .run = run_code,
     .passes_status = true,
+};
+
+static int list_contexts(struct invocation *call, struct error *err)
+{
+    AUTO_JSON json_object *contexts = client_list(
+        call->client, err, "contexts", "GET /v1/sandboxes/%s/contexts", call->operands[0]);
+    AUTO_TABLE struct table table = table_new("NAME,LANGUAGE,CELLS");
+
+    if (!contexts)
+        return -1;
+    for (size_t i = 0; i < json_length(contexts); i++)
+        table_add_members(&table, json_object_array_get_idx(contexts, i),
+                          "name,language,execution_count");
+    if (call->json)
+        output_json_list("contexts", contexts);
+    else
+        table_print(&table, call_flag(call, "quiet"));
+    return 0;
+}
+
+const struct command command_contexts_ls = {
+    .name = "contexts ls",
+    .alias = "contexts",
+    .operands = "SANDBOX",
+    .summary = "List the interpreters that hold cells' variables",
+    .example = "hutch contexts ls work",
+    .syntax = {.groups = {quiet_options, json_options}, .min_operands = 1, .max_operands = 1},
+    .run = list_contexts,
+};
+
+static int remove_context(struct invocation *call, struct error *err)
+{
+    const char *name = call->operands[1];
+
+    return call_confirm_removal(call, name,
+                                client_call(call->client, err, NULL,
+                                            "DELETE /v1/sandboxes/%s/contexts/%s",
+                                            call->operands[0], name),
+                                err);
+}
+
+const struct command command_contexts_rm = {
+    .name = "contexts rm",
+    .operands = "SANDBOX NAME",
+    .summary = "End a context, so that its next cell starts afresh",
+    .example = "hutch contexts rm work python",
+    .syntax = {.groups = {force_options}, .min_operands = 2, .max_operands = 2},
+    .run = remove_context,
 };

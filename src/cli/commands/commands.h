@@ -9,7 +9,12 @@ extern const struct option_spec environment_options[]; /* --env, --workdir and -
 extern const struct option_spec timeout_options[];
 
 /* code.c */
-extern const struct command command_code;
+extern const struct command command_code, command_contexts_ls, command_contexts_rm;
+
+/* files.c */
+extern const struct command command_files_ls, command_files_stat, command_files_read,
+    command_files_write, command_files_mkdir, command_files_set, command_files_mv, command_files_rm,
+    command_files_watch;
 
 /* cp.c */
 extern const struct command command_cp;

@@ -107,16 +107,18 @@ static int print_console(struct invocation *call, struct error *err)
 
 static int logs(struct invocation *call, struct error *err)
 {
-    if (call->count == 1 && (call_flag(call, "follow") || call->json))
-        return error_set(err, ERROR_INVALID,
-                         "--follow and --json need a PROCESS; see \"hutch ps\"");
+    if (call->count == 1 && json_object_object_length(call->options) > 0)
+        return error_set(err, ERROR_INVALID, "the options are for a PROCESS; see \"hutch ps\"");
     if (call->count == 1)
         return print_console(call, err);
 
-    AUTO_EXCHANGE struct exchange *stream = client_open(
-        call->client, err, NULL, "GET /v1/sandboxes/%s/processes/%s/output?follow=%s&encoding=%s",
-        call->operands[0], call->operands[1], call_flag(call, "follow") ? "true" : "false",
-        call->json ? "utf-8" : "base64");
+    AUTO_EXCHANGE struct exchange *stream =
+        client_open(call->client, err, NULL,
+                    "GET /v1/sandboxes/%s/processes/%s/output"
+                    "?follow=%s&encoding=%s&stdout_offset=%s&stderr_offset=%s",
+                    call->operands[0], call->operands[1],
+                    call_flag(call, "follow") ? "true" : "false", call->json ? "utf-8" : "base64",
+                    call_text(call, "stdout-offset"), call_text(call, "stderr-offset"));
 
     for (;;) {
         AUTO_JSON json_object *event = stream ? exchange_read_event(stream, err) : NULL;
@@ -132,6 +134,8 @@ static int logs(struct invocation *call, struct error *err)
 
 static const struct option_spec logs_options[] = {
     {"follow", 'f', OPTION_FLAG, NULL, NULL, "Go on until the process exits"},
+    {"stdout-offset", 0, OPTION_TEXT, "BYTES", NULL, "Skip this much of its standard output"},
+    {"stderr-offset", 0, OPTION_TEXT, "BYTES", NULL, "Skip this much of its standard error"},
     {0},
 };
 
