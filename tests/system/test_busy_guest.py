@@ -1,7 +1,7 @@
 """The agent still answers, whatever commands do to their guest."""
 
 import pytest
-from support import wait_until
+from support import count, wait_until
 
 SMALL = {"memory_mib": 192, "disk_mib": 64}
 
@@ -115,3 +115,18 @@ def test_the_agent_outlives_the_removal_of_everything(sandbox):
     for path, content in saved.items():
         child.write(path, content, mode="0755")
     assert child.run(["echo", "back"]) == "back"
+
+
+@pytest.mark.parametrize("rounds", count(4, 1000))
+def test_commands_leave_no_cgroup_descriptor_or_thread_behind(sandbox, rounds):
+    def held():
+        script = "for f in /sys/fs/cgroup/command-* /proc/1/fd/* /proc/1/task/*; do echo; done"
+        return len(sandbox.exec(["sh", "-c", script])["stdout"])
+
+    before = held()
+    for _ in range(rounds):
+        assert sandbox.exec(["sleep", "600"], timeout_s=0.05)["timed_out"]
+        assert sandbox.exec(["absent"])["exit_code"] == 127
+        sandbox.run(["sh", "-c", "sleep 0.1 &"])
+        sandbox.run(["true"], terminal={"rows": 24, "columns": 80})
+    wait_until(lambda: held() <= before, "the agent to hold no more than at first", timeout=30)

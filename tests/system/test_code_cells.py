@@ -118,3 +118,15 @@ def test_numpy_pandas_and_matplotlib(science, api, sandbox):
     assert base64.b64decode(shown["png"]).startswith(PNG_SIGNATURE)
     (figure,) = cell(sandbox, "figure, _ = plt.subplots(); figure", **slow)["results"]
     assert figure["main"] and base64.b64decode(figure["png"]).startswith(PNG_SIGNATURE)
+
+
+def test_a_fork_interrupts_a_running_cell_in_the_child_only(sandbox):
+    code = "import os, time\nx = 1\nprint('began')\nwhile not os.path.exists('go'): time.sleep(0.1)"
+    body = {"code": code, "stream": True}
+    with sandbox.api.stream("POST", f"{sandbox.url}/code", body) as events:
+        assert next(events)["data"] == "began\n"
+        (child,) = sandbox.fork()
+        assert child.post("code", code="x", timeout_s=60)["results"][0]["text"] == "1"
+        sandbox.write("go", "")
+        (done,) = events
+    assert (done["type"], done["error"]) == ("done", None)
