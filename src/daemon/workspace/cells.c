@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/workspace/pace.h"
 #include "daemon/workspace/records.h"
 #include "daemon/workspace/untrusted_json.h"
 
@@ -14,6 +13,8 @@ enum {
     /* However many results came first, there is room to say that the cell failed. */
     ERROR_ROOM = 1 * MIB,
     ERROR_VALUES = 64,
+    /* An agent sends one. Time spent on a frame does not count against the deadline. */
+    MAX_LINES_PER_FRAME = 16,
 };
 
 static const struct {
@@ -125,7 +126,6 @@ static int use_line(struct reading *reading, struct error *err)
     json_object *result = json_get(line, "result", json_type_object);
     json_object *error = json_get(line, "error", json_type_object);
 
-    pace(reading->line.size);
     reading->line.size = 0;
     reading->overlong = false;
     if (result)
@@ -143,10 +143,12 @@ static int on_frame(void *context, const struct wire_field *frame, struct error 
 
     if (frame->tag != AGENT_DATA)
         return output_on_frame(reading->cell->output, frame, err);
-    while (rest.size > 0) {
+    for (int lines = 0; rest.size > 0; lines++) {
         const uint8_t *newline = memchr(rest.data, '\n', rest.size);
         size_t size = newline ? (size_t)(newline - rest.data) + 1 : rest.size;
 
+        if (lines == MAX_LINES_PER_FRAME)
+            return workspace_protocol_error(err);
         reading->overlong |= reading->line.size + size > MAX(reading->room, ERROR_ROOM);
         if (!reading->overlong)
             buffer_append(&reading->line, rest.data, size);

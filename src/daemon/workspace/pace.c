@@ -8,14 +8,13 @@ enum {
     WORK_PER_PIECE = 4 * KIB, /* so that empty pieces count too */
 };
 
-bool pace(size_t size)
+void pace(size_t size)
 {
     static size_t work; /* one count serves all: the busiest fiber is the likeliest to fill it */
 
     work += size + WORK_PER_PIECE;
     if (work < WORK_PER_TURN)
-        return false;
+        return;
     work = 0;
     fiber_yield();
-    return true;
 }

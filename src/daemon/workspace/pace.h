@@ -1,8 +1,7 @@
 /* Keeps a loop whose peers are so quick that it never waits from starving the other fibers. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
-/* Call it for each piece that is moved. Now and then it yields, and returns true. */
-bool pace(size_t size);
+/* Call it for each piece that is moved. Now and then it yields. */
+void pace(size_t size);

@@ -283,6 +283,23 @@ static void a_cells_error_is_kept_however_many_results_came_first(void **state)
     expect(reply, 200, "\"truncated\":true");
 }
 
+static void flood_with_lines(struct stream *daemon, const struct wire_field *frame)
+{
+    static uint8_t lines[AGENT_MAX_DATA];
+
+    (void)frame;
+    memset(lines, '\n', sizeof(lines));
+    stage_say_bytes(daemon, AGENT_DATA, (struct bytes){lines, sizeof(lines)});
+    stage_say(daemon, AGENT_DONE, NULL);
+}
+
+static void a_flood_of_lines_ends_a_cell(void **state)
+{
+    (void)state;
+    stage.agent = flood_with_lines;
+    expect(stage_request("POST", "code", "{\"code\":\"\"}"), 409, "broke its protocol");
+}
+
 static void a_follower_of_events_that_left_is_noticed_while_others_are_busy(void **state)
 {
     struct stream client = stage_connect();
@@ -406,6 +423,7 @@ static void run_on_stage(void *failures)
         cmocka_unit_test(a_range_has_the_length_that_was_promised_or_is_cut_short),
         cmocka_unit_test(a_cells_results_are_checked_and_bounded),
         cmocka_unit_test(a_cells_error_is_kept_however_many_results_came_first),
+        cmocka_unit_test(a_flood_of_lines_ends_a_cell),
         cmocka_unit_test(a_follower_of_events_that_left_is_noticed_while_others_are_busy),
         cmocka_unit_test(a_patch_stays_below_its_path_and_out_of_git),
         cmocka_unit_test(a_port_gets_all_that_was_sent_before_a_close),
