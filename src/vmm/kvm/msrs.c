@@ -136,9 +136,17 @@ int msrs_read(int vcpu_fd, struct msr_list *list, uint64_t *tsc, struct error *e
     return 0;
 }
 
+int msrs_write_tsc(int vcpu_fd, uint64_t tsc, struct error *err)
+{
+    struct msr_list counter = {0};
+
+    append(&counter, MSR_TSC, tsc);
+    return write_all(vcpu_fd, &counter, err);
+}
+
 int msrs_write(int vcpu_fd, const struct msr_list *list, uint64_t tsc, struct error *err)
 {
-    struct msr_list counter = {0}, rest = *list;
+    struct msr_list rest = *list;
 
     /*
      * A deadline reads as zero from the moment it passes, although its interrupt may not be in the
@@ -147,6 +155,5 @@ int msrs_write(int vcpu_fd, const struct msr_list *list, uint64_t tsc, struct er
     for (size_t i = 0; i < rest.count; i++)
         if (rest.entries[i].index == MSR_TSC_DEADLINE && rest.entries[i].data == 0)
             rest.entries[i].data = tsc;
-    append(&counter, MSR_TSC, tsc);
-    return write_all(vcpu_fd, &counter, err) < 0 ? -1 : write_all(vcpu_fd, &rest, err);
+    return write_all(vcpu_fd, &rest, err);
 }

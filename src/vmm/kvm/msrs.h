@@ -24,6 +24,10 @@ int msrs_set_for_boot(int vcpu_fd, struct error *err);
 
 /* The TSC is kept apart, since all vCPUs must be given the same one. */
 int msrs_read(int vcpu_fd, struct msr_list *list, uint64_t *tsc, struct error *err);
+int msrs_write_tsc(int vcpu_fd, uint64_t tsc, struct error *err);
 
-/* Comes after the local APIC: KVM drops a deadline unless the timer is in that mode. */
+/*
+ * Comes after the TSC, which was set to `tsc`, and after the local APIC: KVM drops a deadline
+ * unless the timer is in that mode.
+ */
 int msrs_write(int vcpu_fd, const struct msr_list *list, uint64_t tsc, struct error *err);

@@ -14,8 +14,11 @@ enum {
     KVMCLOCK_TOLERANCE = 250000,
 };
 
-/* Reading the run state can deliver a pending INIT, so it is first; the others can change events.
- */
+enum {
+    FAR_OFF_MS = 60 * 1000
+};
+
+/* Reading the run state can deliver a pending INIT, so it is first. Any read can change events. */
 static int capture_vcpu(struct vcpu_state *state, int fd, uint64_t *tsc, struct error *err)
 {
     if (KVM_CALL(fd, KVM_GET_MP_STATE, &state->mp_state, err) < 0 ||
@@ -74,6 +77,34 @@ static int match_tsc_rate(const struct vm *vm, int fd, int64_t wanted_khz, struc
     return 0;
 }
 
+/*
+ * KVM takes a TSC that is within a second of the last one written to mean "join that counter", and
+ * ignores the value. That keeps the vCPUs in step. But before Linux 6.7 making a vCPU counts as a
+ * write, and a guest that was saved soon after its boot would see its time jump, even backwards. So
+ * the first write is of a value that is far from the real one.
+ */
+static int load_tsc(const struct vm_state *state, const struct vm *vm, const struct vcpus *vcpus,
+                    struct error *err)
+{
+    for (unsigned i = 0; i < vcpus->count; i++)
+        if (match_tsc_rate(vm, vcpus->each[i].fd, (int64_t)state->tsc_khz, err) < 0)
+            return -1;
+    if (msrs_write_tsc(vcpus->each[0].fd, state->tsc + state->tsc_khz * FAR_OFF_MS, err) < 0)
+        return -1;
+    for (unsigned i = 0; i < vcpus->count; i++)
+        if (msrs_write_tsc(vcpus->each[i].fd, state->tsc, err) < 0)
+            return -1;
+    return 0;
+}
+
+/* KVM answers state that this host cannot run with EINVAL. */
+static int blame_state(struct error *err)
+{
+    if (errno == EINVAL)
+        err->code = ERROR_INCOMPATIBLE;
+    return -1;
+}
+
 /* The special registers hold the APIC's base, and setting the general ones clears events. */
 static int load_vcpu(const struct vcpu_state *state, int fd, uint64_t tsc, struct error *err)
 {
@@ -97,14 +128,11 @@ int vm_state_load(const struct vm_state *state, struct vm *vm, struct vcpus *vcp
 
     if (cpuid_narrow(&vm->cpuid, &state->cpuid, err) < 0 || vcpus_identify(vcpus, vm, err) < 0)
         return -1;
+    if (load_tsc(state, vm, vcpus, err) < 0)
+        return blame_state(err);
     for (unsigned i = 0; i < vcpus->count; i++) {
-        int fd = vcpus->each[i].fd;
-
-        /* KVM takes equal TSCs that are written close together to mean one counter. */
-        if (match_tsc_rate(vm, fd, (int64_t)state->tsc_khz, err) < 0 ||
-            load_vcpu(&state->vcpus[i], fd, state->tsc, err) < 0) {
-            if (errno == EINVAL)
-                err->code = ERROR_INCOMPATIBLE;
+        if (load_vcpu(&state->vcpus[i], vcpus->each[i].fd, state->tsc, err) < 0) {
+            blame_state(err);
             return error_wrap(err, "loading vCPU %u", i);
         }
     }
