@@ -47,9 +47,9 @@ step = @printf '  %-6s %s\n' $(1) $@; mkdir -p $(@D)
 
 # $(call flavour,NAME,COMPILER,FLAGS,EXTRA SOURCES) defines $(BUILD)/NAME/libhutch.a.
 define flavour
-$(BUILD)/$(1)/%.o: %.c
+$(BUILD)/$(1)/%.o: %.c Makefile
 	$$(call step,CC); $(2) $(LANGUAGE) -Itests/unit $(WARNINGS) $(3) $(CPPFLAGS) -MMD -MP -c $$< -o $$@
-$(BUILD)/$(1)/llhttp/%.o: /usr/share/llhttp/%.c
+$(BUILD)/$(1)/llhttp/%.o: /usr/share/llhttp/%.c Makefile
 	$$(call step,CC); $(2) $(LANGUAGE) -w $(3) -c $$< -o $$@
 $(BUILD)/$(1)/libhutch.a: $(patsubst %.c,$(BUILD)/$(1)/%.o,$(LIBRARY_SOURCES) $(4)) \
 		$(LLHTTP_SOURCES:/usr/share/%.c=$(BUILD)/$(1)/%.o)
@@ -98,6 +98,8 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/asan/%,$(call sources,tests/unit,*_test.c)
 THREAD_TESTS := $(patsubst %.c,$(BUILD)/tsan/%,$(call sources,tests/unit,*_threads_test.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/fuzz/%,$(call sources,tests/fuzz,*_fuzz.c))
 FUZZ_SECONDS ?= 5
+# Older sanitizers crash at start where vm.mmap_rnd_bits is over 28. A container may forbid this.
+FIXED_LAYOUT = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 PYTEST := HUTCH_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests/system
 
 $(BUILD)/asan/%_test: $(BUILD)/asan/%_test.o $(BUILD)/asan/libhutch.a
@@ -114,7 +116,8 @@ test:
 	@$(MAKE) test-unit test-system
 
 test-unit: programs $(UNIT_TESTS) $(THREAD_TESTS)
-	@set -e; for test in $(UNIT_TESTS) $(THREAD_TESTS); do HUTCH_BUILD=$(BUILD) $$test; done
+	@set -e; for test in $(UNIT_TESTS) $(THREAD_TESTS); do \
+		HUTCH_BUILD=$(BUILD) $(FIXED_LAYOUT) $$test; done
 
 # An emulated host has one CPU, so two workers with a daemon each use a small machine fully.
 test-system: all guest-testsuite
@@ -128,7 +131,7 @@ test-long:
 fuzz:
 	@scripts/setup.sh build lint
 	@$(MAKE) -j$(JOBS) $(FUZZERS)
-	@scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
+	@$(FIXED_LAYOUT) scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
 
 include tests/bench/bench.mk
 

@@ -7,6 +7,9 @@ GUEST_AGENT := $(BUILD)/libexec/hutch/hutch-agent
 GUEST_IMPORT := $(BUILD)/libexec/hutch/hutch-import
 GUEST_RUNNERS := $(sort $(wildcard guest/runners/*.py guest/runners/*.js guest/runners/*.sh))
 
+# download.sh is part of each recipe that calls it.
+GUEST_DOWNLOAD_KEY = $$(sha256sum <guest/download.sh)
+
 # $(call guest_link,SOURCES,FOLDER) makes hard links, or copies if the cache is on another disk.
 guest_link = { cp -rlf $(1) $(2) 2>/dev/null || cp -r --remove-destination $(1) $(2); }
 
@@ -16,8 +19,8 @@ guest-kernel: $(GUEST_STAMPS)/kernel
 guest-image: $(GUEST_SHARE)/default.json
 guest-testsuite: $(BUILD)/test-data/cpython-tests.tar
 
-$(GUEST_STAMPS)/kernel: guest/kernel/recipe.sh
-	@set -e; kernel=$$(guest/cached.sh kernel "" $<); \
+$(GUEST_STAMPS)/kernel: guest/kernel/recipe.sh guest/download.sh
+	@set -e; kernel=$$(guest/cached.sh kernel "$(GUEST_DOWNLOAD_KEY)" $<); \
 	rm -rf $(GUEST_SHARE)/host-modules $(@D)/modules; \
 	mkdir -p $(GUEST_SHARE) $(@D); \
 	$(call guest_link,"$$kernel"/vmlinux "$$kernel"/host-modules,$(GUEST_SHARE)); \
@@ -52,5 +55,6 @@ $(GUEST_SHARE)/default.json: $(GUEST_STAMPS)/root $(GUEST_IMPORT) guest/image/im
 	[ -f $(@D)/images/$$digest.img ] || $(call guest_link,"$$image/$$digest.img",$(@D)/images); \
 	printf '{"digest": "%s", "config": %s}\n' "$$digest" "$$(cat guest/image/config.json)" >$@
 
-$(BUILD)/test-data/cpython-tests.tar: guest/image/testsuite.sh
-	@set -e; suite=$$(guest/cached.sh testsuite "" $<); mkdir -p $(@D); cp "$$suite/$(@F)" $@
+$(BUILD)/test-data/cpython-tests.tar: guest/image/testsuite.sh guest/download.sh
+	@set -e; suite=$$(guest/cached.sh testsuite "$(GUEST_DOWNLOAD_KEY)" $<); \
+	mkdir -p $(@D); cp "$$suite/$(@F)" $@

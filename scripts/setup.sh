@@ -7,12 +7,12 @@
 set -euo pipefail
 
 compile=(
-    gcc libc6-dev make binutils pkgconf
+    gcc libc6-dev make binutils
     comerr-dev libacl1-dev libarchive-dev libcap-dev libevent-dev libext2fs-dev libinih-dev
     libjson-c-dev libseccomp-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev zlib1g-dev
 )
 # Older releases package llhttp only as source, for Node.js.
-if grep -Eqsx 'VERSION_CODENAME=(bookworm|jammy|noble)' /etc/os-release; then
+if grep -Eqsx 'VERSION_CODENAME=(bookworm|noble)' /etc/os-release; then
     compile+=(node-llhttp)
 else
     compile+=(libllhttp-dev)
@@ -21,12 +21,13 @@ fi
 guest=(mmdebstrap debian-archive-keyring gpg uidmap kmod xz-utils zstd)
 run=(qemu-system-x86 busybox-static e2fsprogs)
 clang=(clang clang-format clang-tidy libclang-rt-dev)
+testing=(libcmocka-dev acpica-tools curl git tmux umoci python3-{pytest,pytest-xdist,yaml,jsonschema})
 build=("${compile[@]}" "${guest[@]}" "${run[@]}")
 
 packages_for() {
     case $1 in
     build) echo "${build[@]}" ;;
-    test) echo "${build[@]}" libcmocka-dev acpica-tools curl tmux umoci python3-{pytest,pytest-xdist,yaml,jsonschema} ;;
+    test) echo "${build[@]}" "${testing[@]}" ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
     bench) echo "${build[@]}" crun runc runsc python3-{pytest,yaml,jsonschema} ;;
     all) for job in test lint bench; do packages_for $job; done ;;
@@ -64,7 +65,10 @@ for job in "${@:-build}"; do
     names=$(packages_for "$job")
     read -r -a names <<<"${names//$'\n'/ }"
     wanted+=("${names[@]}")
-    # Node.js from another source brings its own npm, which Debian's package would conflict with.
+    # Node.js from another source will do, and Debian's packages would conflict with it.
+    if [[ $job =~ ^(test|all)$ ]] && ! command -v node >/dev/null; then
+        wanted+=(nodejs)
+    fi
     if [[ $job =~ ^(lint|all)$ ]] && ! command -v npm >/dev/null; then
         wanted+=(npm)
     fi
@@ -74,6 +78,11 @@ if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian or Ubuntu. If the build fails, install your system's versions of:" >&2
     printf '%s\n' "${wanted[@]}" | sort -u | fmt | sed 's/^/  /' >&2
     exit 0
+fi
+
+if grep -Eqsx 'VERSION_CODENAME=(buster|bullseye|focal|jammy)' /etc/os-release; then
+    echo "This release's compiler and headers are too old; use Debian 12, Ubuntu 24.04 or later." >&2
+    exit 1
 fi
 
 mapfile -t missing < <(missing_among "${wanted[@]}")
