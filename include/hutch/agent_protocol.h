@@ -40,6 +40,13 @@ enum agent_message {
     AGENT_STATS = 3,
 
     /*
+     * CERTIFICATE becomes trusted, in place of any that came before: in the system's trust stores,
+     * and through variables in processes that start later. This does not count as a change to the
+     * files. Sending the same one again costs nothing.
+     */
+    AGENT_TRUST = 4,
+
+    /*
      * Starts a process in a cgroup of its own: COMMAND for a shell, or repeated ARGUMENT. Optional:
      * repeated ENV, CWD, USER, TIMEOUT_MS, LOG_LIMIT, ROWS and COLUMNS (for a terminal), and
      * OPEN_STDIN. With HAS_INPUT, a run of data follows the request and is the whole of its stdin.
@@ -156,6 +163,7 @@ enum agent_field {
     AGENT_FIELD_MEMORY_USED = 11,
     AGENT_FIELD_DISK_TOTAL = 12,
     AGENT_FIELD_DISK_USED = 13,
+    AGENT_FIELD_CERTIFICATE = 14, /* string: a CA's, in PEM */
 
     AGENT_FIELD_COMMAND = 20,  /* string */
     AGENT_FIELD_ARGUMENT = 21, /* string */
