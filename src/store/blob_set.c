@@ -36,8 +36,7 @@ bool blob_set_has(const struct blob_set *set, const struct blob *blob)
     return false;
 }
 
-static int check_lengths(const struct blob_set *set, const struct manifest *manifest,
-                         struct error *err)
+static int measure_layers(struct blob_set *set, const struct manifest *manifest, struct error *err)
 {
     uint64_t ends[MANIFEST_MAX_LAYERS];
     struct stat status;
@@ -51,17 +50,18 @@ static int check_lengths(const struct blob_set *set, const struct manifest *mani
         if ((uint64_t)status.st_size / LAYER_PAGE_SIZE < ends[i])
             return error_set(err, ERROR_CORRUPT, "an extent lies past the end of layer %s",
                              layer->id);
+        set->stored_bytes[AT_LAYERS + i] = (uint64_t)status.st_blocks * S_BLKSIZE;
     }
     return 0;
 }
 
-int blob_set_write_manifest(const struct blob_set *set, const struct manifest *manifest,
+int blob_set_write_manifest(struct blob_set *set, const struct manifest *manifest,
                             struct error *err)
 {
     const struct blob *blob = set->blobs[AT_MANIFEST];
     AUTO_BUFFER struct buffer encoded = {0};
 
-    if (check_lengths(set, manifest, err) < 0)
+    if (measure_layers(set, manifest, err) < 0)
         return -1;
     manifest_encode(manifest, &encoded);
 

@@ -94,17 +94,16 @@ static json_object *parse_details(const char *text)
     return details ? details : json_object_new_object();
 }
 
-/* The bytes that a table has in layers that `base` lacks. */
-static uint64_t added_bytes(const struct extent_table *table, const struct blob_set *set,
+/* The space that its layers of this kind take, but for those that `base` has. */
+static uint64_t added_bytes(enum blob_kind kind, const struct blob_set *set,
                             const struct checkpoint *base)
 {
-    uint64_t pages[MANIFEST_MAX_LAYERS] = {0};
     uint64_t added = 0;
 
-    extent_table_count_pages(table, pages);
     for (size_t i = AT_LAYERS; i < set->count; i++)
-        if (!base || !blob_set_has(&stored(base)->set, set->blobs[i]))
-            added += pages[i - AT_LAYERS] * LAYER_PAGE_SIZE;
+        if (set->blobs[i]->kind == kind &&
+            !(base && blob_set_has(&stored(base)->set, set->blobs[i])))
+            added += set->stored_bytes[i];
     return added;
 }
 
@@ -132,8 +131,8 @@ struct checkpoint *stored_publish(struct store *store, const struct save_origin 
         .shape = manifest->shape,
         .agent_version = manifest->agent_version,
         .has_memory = manifest->state.size > 0,
-        .added_memory = added_bytes(&manifest->memory, set, base),
-        .added_disk = added_bytes(&manifest->disk, set, base),
+        .added_memory = added_bytes(BLOB_MEMORY, set, base),
+        .added_disk = added_bytes(BLOB_DISK, set, base),
         .details = parse_details(origin->details ? json_text(origin->details) : NULL),
     };
     id_parse(set->blobs[AT_MANIFEST]->id, &self->public.id);

@@ -15,6 +15,7 @@ enum {
 struct blob_set {
     struct blob *blobs[CHECKPOINT_MAX_BLOBS];
     size_t count;
+    uint64_t stored_bytes[CHECKPOINT_MAX_BLOBS]; /* of layers, once the manifest is written */
 };
 
 #define AUTO_BLOB_SET AUTO(blob_set_release)
@@ -52,7 +53,7 @@ void blob_set_add_layers(struct blob_set *set, struct store *store,
 bool blob_set_has(const struct blob_set *set, const struct blob *blob);
 
 /* Checks the manifest against the layers' files, and writes it as the set's own. It blocks. */
-int blob_set_write_manifest(const struct blob_set *set, const struct manifest *manifest,
+int blob_set_write_manifest(struct blob_set *set, const struct manifest *manifest,
                             struct error *err);
 
 /* It blocks. */

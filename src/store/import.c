@@ -69,6 +69,7 @@ static void importer_free(struct importer *importer)
     buffer_free(&importer->output);
     buffer_free(&importer->input);
     ZSTD_freeDCtx(importer->decompressor);
+    importer->store->imports--;
 }
 
 static int malformed(struct error *err, const char *reason)
@@ -374,6 +375,13 @@ static int write_manifest(void *argument, struct error *err)
 struct checkpoint *store_import(struct store *store, uid_t owner, transfer_read read, void *context,
                                 char name[NAME_SIZE], struct error *err)
 {
+    if (store->imports == STORE_MAX_IMPORTS) {
+        error_set(err, ERROR_CAPACITY, "%d imports are under way; try again when one has ended",
+                  STORE_MAX_IMPORTS);
+        return NULL;
+    }
+    store->imports++;
+
     AUTO(importer_free)
     struct importer importer = {.store = store,
                                 .read = read,

@@ -26,7 +26,7 @@ struct salvage {
     const struct blob *blob;
     bool is_sealed;
 
-    const struct blob_set *set;
+    struct blob_set *set;
 };
 
 static void salvage_free(struct salvage *salvage)

@@ -26,7 +26,7 @@ struct save {
     const struct save_origin *origin;
     uint64_t manifest_size;
     struct manifest *manifest;
-    const struct blob_set *set;
+    struct blob_set *set;
     bool is_inherited[CHECKPOINT_MAX_BLOBS]; /* the base has it */
     bool is_sealed[CHECKPOINT_MAX_BLOBS];    /* an earlier save published it */
 };
@@ -87,22 +87,28 @@ int store_begin_save(struct store *store, const struct id *machine, struct save_
     return 0;
 }
 
-/* What cannot be removed now goes with the folder. */
+/*
+ * A VMM that died before its answer was read may have gone over to the new top layer, and that then
+ * has the guest's last writes. What cannot be removed now goes with the folder.
+ */
 static int remove_files(void *argument, struct error *err)
 {
     const struct save *save = argument;
+    uint64_t top_size;
+    bool top_is_used = save->files->top_reader >= 0 &&
+                       (fd_size(save->files->top_reader, &top_size, err) < 0 || top_size > 0);
 
-    (void)err;
     close_files(save->files);
     unlinkat(save->store->machines_fd, memory_layer(save).path, 0);
-    unlinkat(save->store->machines_fd, top_layer(save).path, 0);
+    if (!top_is_used)
+        unlinkat(save->store->machines_fd, top_layer(save).path, 0);
     return 0;
 }
 
 void store_cancel_save(struct store *store, const struct id *machine, struct save_files *files)
 {
     work_quick(remove_files, &(struct save){.store = store, .machine = machine, .files = files},
-               NULL);
+               &(struct error){0});
 }
 
 static int decode_manifest(void *argument, struct error *err)

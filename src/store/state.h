@@ -42,6 +42,9 @@ struct store {
     int64_t next_events_expiry_ms;
     struct fiber_signal event_added;
 
+    /* import.c */
+    size_t imports;
+
     /* janitor.c */
     struct fiber_group janitors;
     struct fiber_lock round_lock;

@@ -42,7 +42,7 @@ struct checkpoint {
     bool has_memory;       /* false if it is only a disk */
     bool kept;             /* users see it, and it stays until they remove it */
     bool durable;          /* hashed and synced */
-    uint64_t added_memory; /* bytes in the layers that it brought */
+    uint64_t added_memory; /* the space that the layers which it brought take */
     uint64_t added_disk;
     json_object *details; /* the daemon's own; stored as it is */
     TAILQ_ENTRY(checkpoint) link;
@@ -113,8 +113,8 @@ struct start_files {
 
 /*
  * Opens what a machine needs to start from `base`, or from a blank disk if that is NULL. With
- * `disk_only` the memory is left out. A layer is verified on its first use after a boot of the
- * host; damage is ERROR_CORRUPT, and names the layer. On failure nothing is left open.
+ * `disk_only` the memory is left out. A layer is verified on its first use since the store was
+ * opened; damage is ERROR_CORRUPT, and names the layer. On failure nothing is left open.
  */
 int store_open_start(struct store *store, const struct id *machine, const char *image_digest,
                      struct checkpoint *base, bool disk_only, struct start_files *files,
@@ -147,7 +147,7 @@ struct save_origin {
     json_object *details;
 };
 
-/* Call store_finish_save() after it, or store_cancel_save() if the VMM said that it failed. */
+/* Call store_finish_save() after it, or store_cancel_save() if the VMM failed or died. */
 int store_begin_save(struct store *store, const struct id *machine, struct save_files *files,
                      struct error *err);
 void store_cancel_save(struct store *store, const struct id *machine, struct save_files *files);

@@ -3,6 +3,11 @@
 
 #include "store/store.h"
 
+/* Each may hold a whole manifest in memory, and checks the free space as if it were alone. */
+enum {
+    STORE_MAX_IMPORTS = 4
+};
+
 /* Both are called in the caller's fiber. `read` returns 0 at the end. */
 typedef int (*transfer_write)(void *context, const void *data, size_t size, struct error *err);
 typedef ssize_t (*transfer_read)(void *context, void *data, size_t size, struct error *err);

@@ -4,6 +4,7 @@
 
 #include "daemon/workspace/limits.h"
 #include "http/reader.h"
+#include "store/transfer.h"
 
 /* A request may need a descriptor of its own to a guest, and sandboxes need theirs. */
 enum {
@@ -25,6 +26,7 @@ void api_put_limits(json_object *limits)
     json_put_int(limits, "max_json_body_bytes", API_MAX_JSON_BODY);
     json_put_int(limits, "idle_connection_s", API_IDLE_S);
     json_put_int(limits, "idempotency_key_s", API_IDEMPOTENCY_S);
+    json_put_int(limits, "max_imports", STORE_MAX_IMPORTS);
     json_put_int(limits, "max_output_bytes", WORKSPACE_MAX_OUTPUT);
     json_put_int(limits, "max_process_log_bytes", WORKSPACE_MAX_LOG);
     json_put_int(limits, "max_code_results_bytes", WORKSPACE_MAX_RESULTS);

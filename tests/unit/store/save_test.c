@@ -95,11 +95,57 @@ static void a_save_restores_and_says_what_it_added(void **state)
     assert_ok(fake_save(&vmm, &err), &err);
 
     assert_int_equal(vmm.base->added_memory, 3 * LAYER_PAGE_SIZE);
-    assert_int_equal(vmm.base->added_disk, LAYER_PAGE_SIZE);
+    assert_int_equal(vmm.base->added_disk, 3 * LAYER_PAGE_SIZE); /* with its header and map */
     assert_string_equal(vmm.base->cpu, "Fake CPU");
     assert_true(vmm.base->has_memory && !vmm.base->durable && !vmm.base->kept);
     assert_restores(rig.store, vmm.base, &vmm.content);
     assert_disk_restores(rig.store, vmm.base, &vmm.content);
+    fake_remove(&vmm);
+    rig_close(&rig);
+}
+
+/* As a copy made while the guest ran has, if the guest then freed the page. */
+static void add_unused_page_after_hole(struct manifest *manifest, const struct save_files *files)
+{
+    (void)manifest;
+    assert_int_equal(pwrite(files->memory_writer, "unused", 6, 8 * MIB), 6);
+}
+
+static void what_a_save_added_counts_unused_pages_and_no_holes(void **state)
+{
+    struct rig rig = rig_new();
+    struct fake_vmm vmm;
+    struct error err;
+
+    (void)state;
+    rig_boot(&rig, &vmm);
+    assert_ok(fake_save(&vmm, &err), &err);
+    fake_write_memory(&vmm, 0, 5);
+    vmm.before_answer = add_unused_page_after_hole;
+    assert_ok(fake_save(&vmm, &err), &err);
+    assert_int_equal(vmm.base->added_memory, 2 * LAYER_PAGE_SIZE);
+    fake_remove(&vmm);
+    rig_close(&rig);
+}
+
+static void a_cancelled_save_leaves_its_top_layer_only_if_that_was_written(void **state)
+{
+    struct rig rig = rig_new();
+    struct save_files files;
+    struct fake_vmm vmm;
+    struct error err;
+
+    (void)state;
+    rig_boot(&rig, &vmm);
+
+    AUTO_FREE char *folder = alloc_printf("machines/%s", vmm.machine.text);
+    for (size_t written = 0; written <= 1; written++) {
+        assert_ok(store_begin_save(rig.store, &vmm.machine, &files, &err), &err);
+        assert_int_equal(write(files.top_writer, "w", written), written);
+        store_cancel_save(rig.store, &vmm.machine, &files);
+        assert_int_equal(rig_count(&rig, folder, ".disk"), 1 + written);
+        assert_int_equal(rig_count(&rig, folder, ".memory"), 0);
+    }
     fake_remove(&vmm);
     rig_close(&rig);
 }
@@ -304,6 +350,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_save_restores_and_says_what_it_added),
+        cmocka_unit_test(what_a_save_added_counts_unused_pages_and_no_holes),
+        cmocka_unit_test(a_cancelled_save_leaves_its_top_layer_only_if_that_was_written),
         cmocka_unit_test(a_layer_without_a_writer_is_not_copied),
         cmocka_unit_test(a_writer_that_holds_on_cannot_change_a_checkpoint),
         cmocka_unit_test(what_a_hostile_vmm_saves_is_refused_and_leaves_nothing),

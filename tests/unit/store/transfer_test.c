@@ -222,6 +222,41 @@ static void a_forged_stream_is_refused(void **state)
     assert_refused(&pair, ERROR_INVALID, "image is too large");
 }
 
+struct nesting {
+    struct store *store;
+    int depth;
+};
+
+/* Starts another import while this one waits for its stream, and fails as that does. */
+static ssize_t import_again(void *context, void *data, size_t size, struct error *err)
+{
+    struct nesting *nesting = context;
+    char name[NAME_SIZE];
+
+    (void)data;
+    (void)size;
+    assert_in_range(++nesting->depth, 1, STORE_MAX_IMPORTS);
+    assert_null(store_import(nesting->store, 0, import_again, nesting, name, err));
+    return -1;
+}
+
+static void only_a_few_imports_run_at_once_and_each_gives_its_place_back(void **state)
+{
+    struct rig rig = rig_new();
+    char name[NAME_SIZE];
+    struct error err;
+
+    (void)state;
+    for (int round = 0; round < 2; round++) {
+        struct nesting nesting = {.store = rig.store};
+
+        assert_null(store_import(rig.store, 0, import_again, &nesting, name, &err));
+        assert_int_equal(err.code, ERROR_CAPACITY);
+        assert_int_equal(nesting.depth, STORE_MAX_IMPORTS);
+    }
+    rig_close(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -231,6 +266,7 @@ int main(void)
         cmocka_unit_test(damage_is_not_exported),
         cmocka_unit_test(a_stream_that_is_cut_padded_or_foreign_is_refused),
         cmocka_unit_test(a_forged_stream_is_refused),
+        cmocka_unit_test(only_a_few_imports_run_at_once_and_each_gives_its_place_back),
     };
 
     return RUN_STORE_TESTS("transfer", tests);
