@@ -52,6 +52,8 @@ static ssize_t read_some(struct stream *stream, void *data, size_t size, struct 
 {
     ssize_t count;
 
+    if (stream->layer)
+        return stream->layer->read(stream->layer, data, size, err);
     while ((count = read(stream->fd, data, size)) < 0)
         if (recover(stream, POLLIN, err) < 0)
             return -1;
@@ -100,6 +102,8 @@ ssize_t stream_read(struct stream *stream, void *data, size_t size, struct error
 
 int stream_writev(struct stream *stream, struct iovec *parts, size_t count, struct error *err)
 {
+    if (stream->layer)
+        return stream->layer->write(stream->layer, parts, count, err);
     while (count > 0) {
         struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
         ssize_t sent = sendmsg(stream->fd, &message, MSG_NOSIGNAL);

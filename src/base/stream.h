@@ -13,13 +13,21 @@
 #include "base/wait.h"
 #include "base/wire.h"
 
+/* Stands in for a stream's descriptor, as TLS does. It does its own waiting, and writes in full. */
+struct stream_layer {
+    ssize_t (*read)(struct stream_layer *layer, void *data, size_t size, struct error *err);
+    int (*write)(struct stream_layer *layer, const struct iovec *parts, size_t count,
+                 struct error *err);
+};
+
 struct stream {
     int fd;
     int cancel_fd;    /* waits end when this other socket's peer closes; -1 for none */
     int64_t deadline; /* for all waits */
     int64_t idle_ms;  /* the longest single wait; 0 for no limit */
     struct buffer input;
-    size_t consumed; /* of `input` */
+    size_t consumed;            /* of `input` */
+    struct stream_layer *layer; /* borrowed; usually NULL */
 };
 
 #define STREAM_CLOSED ((struct stream){.fd = -1, .cancel_fd = -1, .deadline = NO_DEADLINE})
