@@ -105,5 +105,10 @@ const char *egress_secret_header(const struct egress_secret *secret, struct buff
     } else {
         buffer_printf(value, "%s%s%s", prefix ? prefix : "", prefix ? " " : "", secret->value);
     }
+    return egress_secret_header_name(secret);
+}
+
+const char *egress_secret_header_name(const struct egress_secret *secret)
+{
     return secret->header ? secret->header : "Authorization";
 }

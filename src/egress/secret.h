@@ -34,3 +34,4 @@ bool egress_secret_is_for(const struct egress_secret *secret, const struct egres
 
 /* Appends the header's value, and returns its name. */
 const char *egress_secret_header(const struct egress_secret *secret, struct buffer *value);
+const char *egress_secret_header_name(const struct egress_secret *secret);
