@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <string.h>
 
@@ -16,17 +17,10 @@ static void tokener_cleanup(json_tokener **tokener)
     json_tokener_free(*tokener);
 }
 
-json_object *json_parse_object(struct bytes text, struct error *err)
+static json_object *parse_object(struct bytes text, int flags, struct error *err)
 {
-    if (text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0)
-        text = (struct bytes){text.data + 3, text.size - 3};
-    if (text.size == 0 || text.size > INT_MAX || !text_is_utf8(text)) {
-        error_set(err, ERROR_INVALID, "invalid JSON: it is %s", text.size ? "not UTF-8" : "empty");
-        return NULL;
-    }
-
     AUTO(tokener_cleanup) json_tokener *tokener = json_tokener_new();
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    json_tokener_set_flags(tokener, flags);
 
     AUTO_JSON json_object *value =
         json_tokener_parse_ex(tokener, (const char *)text.data, (int)text.size);
@@ -43,6 +37,36 @@ json_object *json_parse_object(struct bytes text, struct error *err)
     else
         return TAKE(value);
     return NULL;
+}
+
+/*
+ * When it is strict, json-c 0.18 takes each byte of a string that is not ASCII for a control
+ * character. So it judges a copy without such bytes, and then reads the text itself leniently.
+ */
+static json_object *parse_beyond_ascii(struct bytes text, struct error *err)
+{
+    AUTO_BUFFER struct buffer ascii = {0};
+
+    buffer_append(&ascii, text.data, text.size);
+    for (size_t i = 0; i < ascii.size; i++)
+        if (!isascii(ascii.data[i]))
+            ascii.data[i] = '_';
+
+    AUTO_JSON json_object *judged = parse_object(buffer_bytes(&ascii), JSON_TOKENER_STRICT, err);
+    return judged ? parse_object(text, 0, err) : NULL;
+}
+
+json_object *json_parse_object(struct bytes text, struct error *err)
+{
+    if (text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0)
+        text = (struct bytes){text.data + 3, text.size - 3};
+    if (text.size == 0 || text.size > INT_MAX || !text_is_utf8(text)) {
+        error_set(err, ERROR_INVALID, "invalid JSON: it is %s", text.size ? "not UTF-8" : "empty");
+        return NULL;
+    }
+
+    json_object *value = parse_object(text, JSON_TOKENER_STRICT, err);
+    return value ? value : parse_beyond_ascii(text, err);
 }
 
 const char *json_text(json_object *value)

@@ -92,6 +92,21 @@ static void json_is_one_object_and_nothing_else(void **state)
     }
 }
 
+static void json_may_hold_any_text_and_is_no_less_strict_for_it(void **state)
+{
+    static const char *const bad[] = {"{\"a\":\"\u00e9\",}", "{\"a\":\"\\\u00e9\"}",
+                                      "{\"a\":\u00e9}"};
+    struct error err;
+    AUTO_JSON json_object *good =
+        json_parse_object(bytes_of_string("{\"\u00e9\":\"\u00e9\U0001F407\"}"), &err);
+
+    (void)state;
+    assert_non_null(good);
+    assert_string_equal(json_get_string(good, "\u00e9"), "\u00e9\U0001F407");
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        assert_null(json_parse_object(bytes_of_string(bad[i]), &err));
+}
+
 static void a_record_that_is_cut_short_reads_as_absent(void **state)
 {
     AUTO_BUFFER struct buffer record = {0};
@@ -115,6 +130,7 @@ int main(void)
         cmocka_unit_test(numbers_are_parsed_strictly),
         cmocka_unit_test(times_are_rfc_3339),
         cmocka_unit_test(json_is_one_object_and_nothing_else),
+        cmocka_unit_test(json_may_hold_any_text_and_is_no_less_strict_for_it),
         cmocka_unit_test(a_record_that_is_cut_short_reads_as_absent),
     };
 

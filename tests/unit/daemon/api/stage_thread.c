@@ -1,5 +1,6 @@
 #include "daemon/api/stage_thread.h"
 
+#include <ctype.h>
 #include <pthread.h>
 #include <sanitizer/lsan_interface.h>
 #include <semaphore.h>
@@ -78,13 +79,19 @@ void stage_thread_play(void (*play)(struct bytes input), struct bytes input)
 static bool is_json_lines(char *text)
 {
     for (char *line; (line = strsep(&text, "\n")) && text;) {
+        if (!text_is_utf8(bytes_of_string(line)))
+            return false;
+        for (char *at = line; *at; at++) /* base/json.c says why */
+            if (!isascii(*at))
+                *at = '_';
+
         json_tokener *tokener = json_tokener_new_ex(2 * JSON_TOKENER_DEFAULT_DEPTH);
 
         json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
 
         AUTO_JSON json_object *value = json_tokener_parse_ex(tokener, line, -1);
         json_tokener_free(tokener);
-        if (!value || !text_is_utf8(bytes_of_string(line)))
+        if (!value)
             return false;
     }
     return true;
