@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "daemon/api/server.h"
 #include "daemon/api/stage.h"
 #include "daemon/workspace/limits.h"
 #include "store/events.h"
@@ -302,12 +303,16 @@ static void a_flood_of_lines_ends_a_cell(void **state)
 
 static void a_follower_of_events_that_left_is_noticed_while_others_are_busy(void **state)
 {
+    const struct route *const *tables = stage.service.tables;
     struct stream client = stage_connect();
     const struct id other = id_new();
 
     (void)state;
+    stage.service.tables = (const struct route *const[]){event_routes, NULL};
     stage_send(&client, "GET", "events?follow=true&after=1000000", "");
     assert_true(stream_fill(&client, &err) > 0);
+    stage.service.tables = tables;
+    assert_memory_equal(stream_buffered(&client).data, "HTTP/1.1 200", 12);
     stream_close(&client);
     for (int64_t deadline = clock_deadline(10000); stage.served.running > 0; wait_ms(10)) {
         assert_true(clock_now_ms() < deadline);
