@@ -49,6 +49,19 @@ def test_accel_kvm_starts_only_where_auto_chose_it(daemon, make_daemon):
     assert not strict.emulated
 
 
+def test_a_working_kvm_passes_the_probe(emulated):
+    """The emulated host has an ordinary KVM, so a daemon of its own starts there as on hardware."""
+    host, folder = emulated.host, "/tmp/native"
+    pid = host.run(f"mkdir {folder}; HUTCH_HOME={folder} hutchd >{folder}/log 2>&1 & echo $!")
+    try:
+        log = wait_until(lambda: host.run(f"grep -E 'serving|error' {folder}/log || :"), "a start")
+        assert "is serving, with hardware isolation" in log
+    finally:
+        host.exec(f"kill {pid}")
+        wait_until(lambda: host.exec(f"test -e /proc/{pid}").returncode, "the daemon to stop")
+        host.run(f"rm -r {folder}")
+
+
 def test_it_sees_no_network_and_none_of_our_files(emulated):
     host = emulated.host
     assert host.run("ls /sys/class/net") == "lo"

@@ -72,6 +72,17 @@ def test_the_smallest_and_largest_machines_boot_and_fork(make_sandbox, cpus, mem
     assert memory_mib * 0.5 < total_mib <= memory_mib
 
 
+@pytest.mark.long
+def test_an_image_that_is_large_for_its_guest_is_a_read_only_block_device(make_sandbox):
+    (child,) = make_sandbox(memory_mib=128).fork()
+    child.run("test ! -e /sys/block/pmem0")
+    image = child.run("dirname $(grep -l hutch-image /sys/block/vd*/serial)")
+    assert child.run(f"cat {image}/ro") == "1"
+
+    checksum = "md5sum /usr/bin/git /usr/bin/perl"
+    assert child.run(checksum) == make_sandbox().run(checksum)
+
+
 @pytest.mark.parametrize("clones", count(4, 20))
 def test_clones_have_their_own_randomness_names_and_boot_ids(sandbox, make_sandbox, clones):
     checkpoint = sandbox.checkpoint()
