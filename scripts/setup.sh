@@ -29,7 +29,7 @@ packages_for() {
     build) echo "${build[@]}" ;;
     test) echo "${build[@]}" "${testing[@]}" ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
-    bench) echo "${build[@]}" crun runc runsc python3-{pytest,yaml,jsonschema} ;;
+    bench) echo "${build[@]}" crun runc runsc socat python3-{pytest,yaml,jsonschema} ;;
     all) for job in test lint bench; do packages_for $job; done ;;
     *)
         echo "setup.sh: unknown job \"$1\"; choose from build, test, lint, bench and all" >&2

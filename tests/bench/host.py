@@ -32,7 +32,8 @@ def lines_of(command):
 def run_natively(rows, folder):
     """Yields the driver's lines."""
     vmm, guest = BUILD / "libexec/hutch/hutch-vmm", BUILD / "bench/guest"
-    plan = plan_for(rows, folder, vmm=str(vmm), native_guest=str(guest))
+    gateway = BUILD / "libexec/hutch/hutch-gateway"
+    plan = plan_for(rows, folder, vmm=str(vmm), gateway=str(gateway), native_guest=str(guest))
     return lines_of([DRIVER, json.dumps(plan)])
 
 

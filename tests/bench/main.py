@@ -156,10 +156,13 @@ class Run:
             daemon.sweep()
 
     def measure_natively(self, rows, folder):
-        if os.access("/dev/kvm", os.R_OK | os.W_OK):
-            return self.follow(host.run_natively(rows, folder), "native_host")
-        self.finished.update(row.name for row in rows)
-        self.note("The native rows need /dev/kvm, which cannot be opened here.")
+        has_kvm = os.access("/dev/kvm", os.R_OK | os.W_OK)
+        for row in rows:
+            if row.needs_kvm and not has_kvm:
+                self.finished.add(row.name)
+                self.note(f"The {row.name} row needs /dev/kvm, which cannot be opened here.")
+        if usable := [row for row in rows if row.name not in self.finished]:
+            self.follow(host.run_natively(usable, folder), "native_host")
 
     def conclude(self, rows):
         if self.unsettled:

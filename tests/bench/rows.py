@@ -42,7 +42,8 @@ class Row:
     lines: tuple[Line, ...]
     peers: tuple[str, ...] = ()
     by_default: bool = True
-    native: bool = False  # runs on this machine's own /dev/kvm, with no daemon
+    native: bool = False  # runs on this machine itself, with no daemon
+    needs_kvm: bool = True
 
 
 def beside(label, series, peers, suffix="", **fields):
@@ -113,5 +114,11 @@ ROWS = (
         Line("native: restore in a spare VMM", "restore", "the bare ioctls", "ioctls", within=2),
         Line("native: starting that VMM", "spawn"),
         Line("native: checkpoint of {size} MiB", "save", "a plain write", "write", faster=0.7),
+    )),
+    Row("gateway", 5, 512, "MiB", native=True, needs_kvm=False, lines=(
+        Line("native: {size} MiB up through the gateway", "gateway up", "socat", "socat up",
+             faster=0.5),
+        Line("native: {size} MiB down through the gateway", "gateway down", "socat", "socat down",
+             faster=0.5),
     )),
 )  # fmt: skip

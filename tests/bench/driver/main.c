@@ -21,7 +21,7 @@ static const struct {
     {"hit", row_hit},           {"miss", row_miss},     {"sustained", row_sustained},
     {"fork", row_fork},         {"fan", row_fan},       {"checkpoint", row_checkpoint},
     {"pause", row_pause},       {"memory", row_memory}, {"scale", row_scale},
-    {"transfer", row_transfer}, {"native", row_native},
+    {"transfer", row_transfer}, {"native", row_native}, {"gateway", row_gateway},
 };
 
 static void describe_host(void)
@@ -93,6 +93,7 @@ static void follow_plan(void *plan)
     struct bench bench = {
         .folder = json_get_string(plan, "folder"),
         .vmm_path = json_get_string(plan, "vmm"),
+        .gateway_path = json_get_string(plan, "gateway"),
         .native_guest_path = json_get_string(plan, "native_guest"),
     };
     struct error err;

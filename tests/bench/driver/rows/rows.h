@@ -23,6 +23,7 @@ struct bench {
     struct field containers; /* with the container runtimes */
     const char *folder;      /* on the filesystem of the daemon's state */
     const char *vmm_path;
+    const char *gateway_path;
     const char *native_guest_path;
 
     size_t samples;
@@ -36,6 +37,7 @@ row_function row_fork, row_fan, row_checkpoint, row_pause; /* save.c */
 row_function row_memory, row_scale;                        /* density.c */
 row_function row_transfer;
 row_function row_native;
+row_function row_gateway;
 
 /* Records the time that write() takes to put `size` bytes into a new file in `folder`. */
 int record_plain_write(const char *series, const char *folder, size_t size, struct error *err);
