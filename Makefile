@@ -28,6 +28,8 @@ LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap
 	-larchive -lz -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
 # The shared libarchive brings 14 libraries for formats other than tar, which slow every start.
 CLI_LIBS := $(patsubst -larchive,-l:libarchive.a -lacl,$(LIBS))
+# One VMM starts for each sandbox, and a static one starts sooner and has fewer private pages.
+VMM_LIBS := -pthread -lseccomp -lcap
 AGENT_LIBS := -pthread -larchive -lacl -lext2fs -lcom_err
 # libevent refers to the resolver, which a static program cannot have and this one never calls.
 INIT_LIBS := -levent_core $(foreach name,getaddrinfo getprotobynumber getservbyname,\
@@ -71,7 +73,7 @@ $(BUILD)/$(1): $(BUILD)/release/$(2)/main.o $(BUILD)/release/libhutch.a
 endef
 $(eval $(call program,bin/hutch,src/cli,-pie $$(CLI_LIBS)))
 $(eval $(call program,bin/hutchd,src/daemon,-pie $$(LIBS)))
-$(eval $(call program,libexec/hutch/hutch-vmm,src/vmm,-pie $$(LIBS)))
+$(eval $(call program,libexec/hutch/hutch-vmm,src/vmm,-static-pie $$(VMM_LIBS)))
 $(eval $(call program,libexec/hutch/hutch-gateway,src/gateway,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-import,src/image,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-agent,guest/agent,-static-pie -s $$(AGENT_LIBS)))

@@ -12,6 +12,8 @@
 enum {
     THREAD_FLAGS = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
                    CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID,
+    /* The kernel runs a new filter once for each system call, so a list is slow to install too. */
+    AS_BINARY_TREE = 2,
 };
 
 static const struct jail_rule COMMON_RULES[] = {
@@ -99,6 +101,8 @@ static int load_filter(scmp_filter_ctx filter, const struct jail_policy *policy)
     const struct jail_rule signal_self = JAIL_ALLOW_IF(tgkill, 0, getpid());
     int result = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
 
+    if (result == 0)
+        result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, AS_BINARY_TREE);
     if (result == 0)
         result = add_rules(filter, COMMON_RULES, ARRAY_SIZE(COMMON_RULES));
     if (result == 0)
