@@ -119,8 +119,12 @@ int microvm_save(struct microvm *machine, const struct save_target *target, int6
     }
     if (was_running && !atomic_load(&machine->stopping) && (result < 0 || !target->stay_paused))
         microvm_resume(machine);
-    ram_end_early_copy(&machine->ram);
     return result;
+}
+
+void microvm_finish_save(struct microvm *machine)
+{
+    ram_end_early_copy(&machine->ram);
 }
 
 int microvm_restore(struct microvm *machine, const struct microvm_source *source, struct error *err)

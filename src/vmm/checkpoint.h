@@ -21,6 +21,9 @@ struct save_target {
 int microvm_save(struct microvm *machine, const struct save_target *target, int64_t *pause_ns,
                  struct error *err);
 
+/* Must follow each save, whatever its outcome. It frees memory, which nobody needs to wait for. */
+void microvm_finish_save(struct microvm *machine);
+
 /* The manifest is hostile. After a failure the machine is of no use. */
 int microvm_restore(struct microvm *machine, const struct microvm_source *source,
                     struct error *err);

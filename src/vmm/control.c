@@ -240,6 +240,8 @@ static int serve_request(struct control *control, struct error *err)
         send_error(control, VMM_FAILED, err);
     else
         send_answer(control, VMM_DONE);
+    if (request->type == VMM_SAVE)
+        microvm_finish_save(control->machine);
     if (starts_guest(request->type) || request->type == VMM_SAVE)
         malloc_trim(0);
     return starts_guest(request->type) && !had_guest ? result : 0;
