@@ -95,6 +95,15 @@ int fd_read_to_end(int fd, size_t limit, struct buffer *content, struct error *e
     return error_set(err, ERROR_TOO_LARGE, "it is larger than the limit of %zu bytes", limit);
 }
 
+/* Left to itself, ext4 reserves room a block at a time, which is a fifth of a buffered write. */
+void fd_prepare_write(int fd, uint64_t offset, uint64_t size)
+{
+    const uint64_t worth_a_call = 256 * KIB;
+
+    if (size >= worth_a_call)
+        fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
+}
+
 int fd_size(int fd, uint64_t *size, struct error *err)
 {
     struct stat status;

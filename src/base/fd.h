@@ -24,6 +24,9 @@ int fd_pread_all(int fd, void *data, size_t size, uint64_t offset, struct error 
 /* Appends all up to the end of the file. More than `limit` bytes is ERROR_TOO_LARGE. */
 int fd_read_to_end(int fd, size_t limit, struct buffer *content, struct error *err);
 
+/* Speeds up a large write to a part of a file that is still a hole. It is only a hint. */
+void fd_prepare_write(int fd, uint64_t offset, uint64_t size);
+
 /* The size of a regular file or a block device. */
 int fd_size(int fd, uint64_t *size, struct error *err);
 

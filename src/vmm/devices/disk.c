@@ -73,6 +73,10 @@ int disk_read(const struct disk *disk, uint32_t block, struct span data, struct 
 
 int disk_write(struct disk *disk, uint32_t block, struct span data, struct error *err)
 {
+    uint32_t count = data.size / LAYER_PAGE_SIZE;
+
+    if (top_layer_run(&disk->top, block, &count) != BLOCK_WRITTEN)
+        fd_prepare_write(disk->top.fd, bytes_in(block), bytes_in(count));
     if (span_write_file(data, disk->top.fd, bytes_in(block), err) < 0)
         return error_wrap(err, "writing block %u of the disk", block);
     return top_layer_mark(&disk->top, block, data.size / LAYER_PAGE_SIZE, BLOCK_WRITTEN, err);

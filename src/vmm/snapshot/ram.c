@@ -40,10 +40,9 @@ void ram_close(struct ram *ram)
 }
 
 /* With huge pages, one write would make 512 pages private. A kernel without them refuses. */
-static void *map_zeros(void *fixed, size_t size)
+static void *map_zeros(void *address, size_t size, int placement)
 {
-    void *start =
-        mmap(fixed, size, PROTECTION, MAP_FLAGS | MAP_ANONYMOUS | (fixed ? MAP_FIXED : 0), -1, 0);
+    void *start = mmap(address, size, PROTECTION, MAP_FLAGS | MAP_ANONYMOUS | placement, -1, 0);
 
     if (start != MAP_FAILED)
         madvise(start, size, MADV_NOHUGEPAGE);
@@ -52,7 +51,7 @@ static void *map_zeros(void *fixed, size_t size)
 
 int ram_reserve(struct ram *ram, uint32_t pages, struct error *err)
 {
-    void *base = map_zeros(NULL, bytes_in(pages));
+    void *base = map_zeros(NULL, bytes_in(pages), 0);
 
     if (base == MAP_FAILED)
         return error_errno(err, "reserving %u MiB of memory", pages / LAYER_PAGES_PER_MIB);
@@ -61,26 +60,53 @@ int ram_reserve(struct ram *ram, uint32_t pages, struct error *err)
     return 0;
 }
 
-static int map_extent(struct ram *ram, const struct extent *extent, int fd, struct error *err)
+static int map_extent(struct ram *ram, const struct extent *extent, int fd, int placement,
+                      struct error *err)
 {
     uint8_t *start = ram->base + bytes_in(extent->page);
     size_t size = bytes_in(extent->count);
     void *mapped = extent->layer == EXTENT_ZERO
-                       ? map_zeros(start, size)
-                       : mmap(start, size, PROTECTION, MAP_FLAGS | MAP_FIXED, fd,
+                       ? map_zeros(start, size, placement)
+                       : mmap(start, size, PROTECTION, MAP_FLAGS | placement, fd,
                               (off_t)bytes_in(extent->offset));
 
     return mapped == MAP_FAILED ? error_errno(err, "mapping the guest's memory") : 0;
+}
+
+/* The number of extents from `first` on that have no gap between them. */
+static size_t count_adjacent(const struct extent_table *table, size_t first)
+{
+    size_t end = first + 1;
+
+    while (end < table->count && table->extents[end].page == extent_end(&table->extents[end - 1]))
+        end++;
+    return end - first;
+}
+
+/*
+ * Mapping into a hole is a third quicker than mapping over something. No other thread maps anything
+ * before the guest runs, and one that did would only make this fail.
+ */
+static int map_adjacent(struct ram *ram, const struct extent *run, size_t count, struct error *err)
+{
+    if (count == 1)
+        return map_extent(ram, run, ram->stack.fds[run->layer], MAP_FIXED, err);
+    if (munmap(ram->base + bytes_in(run->page), bytes_in(extent_end(&run[count - 1]) - run->page)) <
+        0)
+        return error_errno(err, "making way for the guest's memory");
+    for (size_t i = 0; i < count; i++)
+        if (map_extent(ram, &run[i], ram->stack.fds[run[i].layer], MAP_FIXED_NOREPLACE, err) < 0)
+            return -1;
+    return 0;
 }
 
 int ram_load(struct ram *ram, const struct manifest *manifest, int *layer_fds, struct error *err)
 {
     if (stack_load(&ram->stack, manifest, &manifest->memory, layer_fds, err) < 0)
         return -1;
-    for (size_t i = 0; i < ram->stack.table.count; i++) {
-        const struct extent *extent = &ram->stack.table.extents[i];
-
-        if (map_extent(ram, extent, ram->stack.fds[extent->layer], err) < 0)
+    for (size_t i = 0, count; i < ram->stack.table.count; i += count) {
+        count = count_adjacent(&ram->stack.table, i);
+        if (map_adjacent(ram, &ram->stack.table.extents[i], count, err) < 0)
             return -1;
     }
     return 0;
@@ -143,6 +169,8 @@ static ssize_t write_run(const struct ram *ram, const struct extent_table *copie
             (struct iovec){ram->base + bytes_in(run[count].page), bytes_in(run[count].count)};
         end += parts[count++].iov_len;
     }
+
+    fd_prepare_write(fd, offset, end - offset);
 
     /* A short write is finished part by part, which also brings out the reason for it. */
     size_t written =
@@ -242,7 +270,7 @@ static void move_aside(struct ram *ram, size_t offset, size_t size)
     const int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
 
     if (mremap(ram->base + offset, size, size, flags, ram->aside + offset) == MAP_FAILED &&
-        map_zeros(ram->aside + offset, size) == MAP_FAILED)
+        map_zeros(ram->aside + offset, size, MAP_FIXED) == MAP_FAILED)
         abort();
 }
 
@@ -274,7 +302,7 @@ int ram_adopt_layer(struct ram *ram, const struct id *id, int reader,
     for (size_t i = 0; i < plan->changes.count; i++) {
         if (ram->aside)
             set_aside(ram, &plan->changes.extents[i]);
-        if (map_extent(ram, &plan->changes.extents[i], fd, err) < 0)
+        if (map_extent(ram, &plan->changes.extents[i], fd, MAP_FIXED, err) < 0)
             return -1;
     }
     stack_push(&ram->stack, &plan->changes, id, fd_take(&fd));
