@@ -120,6 +120,7 @@ def test_numpy_pandas_and_matplotlib(science, api, sandbox):
     assert figure["main"] and base64.b64decode(figure["png"]).startswith(PNG_SIGNATURE)
 
 
+@pytest.mark.long
 def test_a_fork_interrupts_a_running_cell_in_the_child_only(sandbox):
     code = "import os, time\nx = 1\nprint('began')\nwhile not os.path.exists('go'): time.sleep(0.1)"
     body = {"code": code, "stream": True}
