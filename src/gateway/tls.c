@@ -4,6 +4,7 @@
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <string.h>
 
 #include "egress/authority.h"
 #include "gateway/link.h"
@@ -14,6 +15,8 @@ enum {
     MAX_LEAVES = 64,
     LEAF_KEPT_MS = MS_PER_S * 24 * 60 * 60,
 };
+
+#define PEM_START "-----BEGIN "
 
 static const unsigned char PROTOCOLS[] = "\x08http/1.1";
 
@@ -124,20 +127,26 @@ SSL *tls_session_for_guest(const struct egress_host *host, struct error *err)
     return tls;
 }
 
-/* A damaged certificate in a bundle costs only itself. */
+/* Each is read from its own first line, so that neither a BOM nor a damaged neighbour hides it. */
 static void add_roots(X509_STORE *store, struct bytes roots)
 {
     char no_password[] = "";
-    BIO *text = roots.size > 0 ? BIO_new_mem_buf(roots.data, (int)roots.size) : NULL;
 
-    while (text && !BIO_eof(text)) {
-        X509 *root = PEM_read_bio_X509_AUX(text, NULL, NULL, no_password);
+    for (size_t at = 0; at < roots.size; at++) {
+        const uint8_t *start =
+            memmem(roots.data + at, roots.size - at, PEM_START, strlen(PEM_START));
 
+        if (!start)
+            break;
+        at = (size_t)(start - roots.data);
+
+        BIO *text = BIO_new_mem_buf(start, (int)(roots.size - at));
+        X509 *root = text ? PEM_read_bio_X509_AUX(text, NULL, NULL, no_password) : NULL;
         if (root)
             X509_STORE_add_cert(store, root);
         X509_free(root);
+        BIO_free(text);
     }
-    BIO_free(text);
     ERR_clear_error();
 }
 

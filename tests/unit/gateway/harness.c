@@ -277,7 +277,9 @@ const struct packet *harness_send_settings(struct bytes record)
 
 void harness_configure(struct harness_settings settings)
 {
-    const char *roots = egress_authority_certificate(harness.servers);
+    /* As people keep them: a root after a damaged one, and with a BOM. */
+    AUTO_FREE char *roots = alloc_printf("-----BEGIN CERTIFICATE-----\n?\n\n\xef\xbb\xbf%s",
+                                         egress_authority_certificate(harness.servers));
     AUTO_POLICY struct egress_policy policy = {0};
     AUTO_BUFFER struct buffer record = {0};
     struct error err;
