@@ -52,10 +52,10 @@ enum gateway_message {
     GATEWAY_CERTIFY = 6,
 
     /*
-     * From the gateway, with no ID and no answer: one when a connection ends or is refused, and one
-     * for each refused HTTP request. A refusal is sent before the guest hears of it. Has HOST,
-     * PORT, VERDICT, SENT, RECEIVED and DURATION_MS, and may have RULE, REASON, METHOD, PATH,
-     * SECRET and DROPPED. One that has only DROPPED reports just that.
+     * From the gateway, with no ID and no answer: one for each connection, when it ends or is
+     * refused. A refused HTTP request ends its connection. A refusal is sent before the guest hears
+     * of it. Has HOST, PORT, VERDICT, SENT, RECEIVED and DURATION_MS, and may have RULE, REASON,
+     * METHOD, PATH, SECRET and DROPPED. One that has only DROPPED reports just that.
      */
     GATEWAY_EVENT = 7,
 };

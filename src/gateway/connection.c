@@ -49,7 +49,8 @@ static void post_event(struct connection *connection, enum gateway_verdict verdi
     wire_put_u64(&fields, GATEWAY_TAG_PORT, connection->target.port);
     events_put_text(&fields, GATEWAY_TAG_RULE, rule);
     events_put_text(&fields, GATEWAY_TAG_REASON, reason);
-    events_put_text(&fields, GATEWAY_TAG_SECRET, connection->secret);
+    events_put_text(&fields, GATEWAY_TAG_SECRET,
+                    wire_string(buffer_bytes(&connection->secrets), GATEWAY_TAG_SECRET));
     wire_put_u64(&fields, GATEWAY_TAG_SENT, connection->server.bytes_written);
     wire_put_u64(&fields, GATEWAY_TAG_RECEIVED, connection->server.bytes_read);
     wire_put_u64(&fields, GATEWAY_TAG_DURATION_MS,
@@ -74,7 +75,7 @@ void connection_free(struct connection *connection)
     leg_close(&connection->guest);
     leg_close(&connection->server);
     free(connection->rule);
-    free(connection->secret);
+    buffer_free(&connection->secrets);
     free(connection);
 }
 
@@ -94,15 +95,24 @@ void connection_set_rule(struct connection *connection, const char *rule)
     connection->rule = alloc_string(rule);
 }
 
-static bool has_lost_secret(const struct connection *connection)
+static bool is_bound(const char *name, const struct egress_target *target)
 {
     const struct egress_secret *secret;
 
-    for (size_t i = 0;
-         connection->secret && (secret = settings_next_secret(&connection->target, &i));)
-        if (strcmp(secret->name, connection->secret) == 0)
-            return false;
-    return connection->secret;
+    for (size_t i = 0; (secret = settings_next_secret(target, &i));)
+        if (strcmp(secret->name, name) == 0)
+            return true;
+    return false;
+}
+
+static bool has_lost_secret(const struct connection *connection)
+{
+    struct wire_field name;
+
+    for (struct bytes rest = buffer_bytes(&connection->secrets); wire_next(&rest, &name);)
+        if (!is_bound(wire_as_string(name.value), &connection->target))
+            return true;
+    return false;
 }
 
 static struct egress_verdict review(const struct connection *connection)

@@ -20,7 +20,7 @@ struct connection {
     bool is_opaque;                  /* its bytes pass unread, so no HTTP rule can hold on it */
     const struct http_head *request; /* the one that is under way, if any */
     char *rule;                      /* the one that allowed it */
-    char *secret;                    /* the name of the last that was sent */
+    struct buffer secrets;           /* a record: the names of those that its last request had */
 
     struct mask *mask; /* of the reply that is under way; it learns of new secrets */
 

@@ -157,12 +157,8 @@ static void start_request(struct exchange *exchange)
 
     mask_free(&exchange->mask);
     settings_fill_mask(&connection->target.host, &exchange->mask);
-
-    const char *secret = rewrite_request(&exchange->to_server, connection->request, &context);
-    if (secret) {
-        free(connection->secret);
-        connection->secret = alloc_string(secret);
-    }
+    connection->secrets.size = 0;
+    rewrite_request(&exchange->to_server, connection->request, &context, &connection->secrets);
     exchange->from_server.answers_head = strcmp(connection->request->method, "HEAD") == 0;
     exchange->is_uploaded = false;
     fiber_group_spawn(&exchange->upload, upload, exchange);

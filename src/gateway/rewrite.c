@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "egress/header.h"
 #include "gateway/settings.h"
+#include "hutch/gateway_protocol.h"
 
 enum {
     STATUS_SWITCHING = 101
@@ -88,10 +89,10 @@ static const struct egress_secret *secret_in(const char *header,
     return NULL;
 }
 
-static const char *add_secrets(struct http_writer *writer, const struct rewrite_context *context)
+static void add_secrets(struct http_writer *writer, const struct rewrite_context *context,
+                        struct buffer *names)
 {
     const struct egress_secret *secret;
-    const char *name = NULL;
 
     for (size_t i = 0; (secret = settings_next_secret(context->target, &i));) {
         AUTO_BUFFER struct buffer value = {0};
@@ -100,9 +101,8 @@ static const char *add_secrets(struct http_writer *writer, const struct rewrite_
         if (secret_in(header, context) != secret)
             continue;
         http_add_header(writer, header, buffer_string(&value));
-        name = secret->name;
+        wire_put_string(names, GATEWAY_TAG_SECRET, secret->name);
     }
-    return name;
 }
 
 static bool asks_for_compression(const char *name)
@@ -133,8 +133,8 @@ static int64_t body_length(const struct http_head *head)
     return head->content_length >= 0 ? head->content_length : HTTP_UNFRAMED;
 }
 
-const char *rewrite_request(struct http_writer *writer, const struct http_head *request,
-                            const struct rewrite_context *context)
+void rewrite_request(struct http_writer *writer, const struct http_head *request,
+                     const struct rewrite_context *context, struct buffer *secrets)
 {
     http_start_request(writer, request->method, request->target);
     add_host(writer, request, context->target);
@@ -143,11 +143,9 @@ const char *rewrite_request(struct http_writer *writer, const struct http_head *
             http_add_header(writer, request->headers[i].name, request->headers[i].value);
     if (context->mask->pattern_count > 0)
         http_add_header(writer, "Accept-Encoding", "identity");
-
-    const char *secret = add_secrets(writer, context);
+    add_secrets(writer, context, secrets);
     add_connection(writer, rewrite_is_websocket(request), !rewrite_keeps_alive(request));
     http_begin_body(writer, body_length(request));
-    return secret;
 }
 
 static void add_masked(struct http_writer *writer, const struct http_header *header,

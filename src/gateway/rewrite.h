@@ -26,9 +26,9 @@ bool rewrite_is_websocket(const struct http_head *head);
 /* Whether the connection may carry another request after this one. */
 bool rewrite_keeps_alive(const struct http_head *request);
 
-/* Ends with http_begin_body(). Returns the name of a secret that it added, or NULL. */
-const char *rewrite_request(struct http_writer *writer, const struct http_head *request,
-                            const struct rewrite_context *context);
+/* Ends with http_begin_body(). Each secret that it adds is named in the record `secrets`. */
+void rewrite_request(struct http_writer *writer, const struct http_head *request,
+                     const struct rewrite_context *context, struct buffer *secrets);
 
 /* Ends with http_begin_body(). `is_last` says that the connection will close. */
 void rewrite_response(struct http_writer *writer, const struct http_head *response,

@@ -96,7 +96,7 @@ static void a_secret_replaces_what_the_guest_sent_on_each_request(void **state)
                         "KEY");
 }
 
-static void basic_and_other_forms_are_sent_and_masked(void **state)
+static void each_of_a_hosts_secrets_is_sent_masked_and_revocable(void **state)
 {
     (void)state;
     harness_configure((struct harness_settings){
@@ -112,6 +112,11 @@ static void basic_and_other_forms_are_sent_and_masked(void **state)
     end_say(ends.server, OK "Echo: dXNlcjpwYXNz\r\nContent-Length: 19\r\n\r\npass key\\/1 key%2F1");
     end_expect(ends.guest,
                OK "Echo: ************\r\nContent-Length: 19\r\n\r\n**** ****** *******");
+
+    harness_configure(
+        (struct harness_settings){.secrets = {{"B", "key/1", HOST, .header = "X-Api-Key"}}});
+    assert_contains(wire_string(harness_event(GATEWAY_VERDICT_REVOKED), GATEWAY_TAG_REASON),
+                    "taken away");
 }
 
 static void a_secret_can_be_bound_to_an_address(void **state)
@@ -401,7 +406,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(a_secret_replaces_what_the_guest_sent_on_each_request),
-        HARNESS_TEST(basic_and_other_forms_are_sent_and_masked),
+        HARNESS_TEST(each_of_a_hosts_secrets_is_sent_masked_and_revocable),
         HARNESS_TEST(a_secret_can_be_bound_to_an_address),
         HARNESS_TEST(a_server_that_cannot_prove_its_name_gets_nothing),
         HARNESS_TEST(no_secret_goes_astray),
