@@ -217,8 +217,7 @@ static void wide_rules_reach_nothing_internal(void **state)
 static void an_internal_address_needs_its_own_rule_or_a_mapping(void **state)
 {
     (void)state;
-    fill(&policy,
-         LIST(HOST, "10.1.0.0/16:443", "192.0.2.1", "GET 10.2.0.1", EGRESS_HOST_LOOPBACK ":80"),
+    fill(&policy, LIST(HOST, "10.1.0.0/16:443", "192.0.2.1", "GET 10.2.0.1", EGRESS_HOST_LOOPBACK),
          LIST("10.1.9.0/24"));
     assert_true(reaches(HOST, "10.1.0.1", EGRESS_ORIGIN_OTHER));
     assert_true(reaches(HOST, "192.0.2.1", EGRESS_ORIGIN_OWN));
