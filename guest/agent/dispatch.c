@@ -1,6 +1,5 @@
 #include "agent/dispatch.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -9,18 +8,20 @@
 #include "agent/account.h"
 #include "agent/cells/cells.h"
 #include "agent/files/requests.h"
+#include "agent/network/trust.h"
 #include "agent/port.h"
 #include "agent/process/requests.h"
+#include "agent/thread.h"
 #include "base/fd.h"
 
 enum {
     /* So many wait in a template, and its clones need not make a thread to answer. */
     SPARE_THREADS = 4,
-    THREAD_STACK_SIZE = 1 * MIB,
     LARGEST_IDLE_BUFFER = 32 * KIB,
 };
 
 static const struct dispatch_route routes[] = {
+    {serve_trust, AGENT_TRUST, 0},
     {serve_process_start, AGENT_PROCESS_START, 0},
     {serve_process_list, AGENT_PROCESS_LIST, 0},
     {serve_process_wait, AGENT_PROCESS_WAIT, 0},
@@ -212,23 +213,15 @@ static void *work(void *argument)
 static bool add_thread(void)
 {
     int wake_fd = make_wake_fd();
-    pthread_attr_t attributes;
-    pthread_t thread;
 
     if (wake_fd < 0)
         return false;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
     acceptor.idle_threads++;
-
-    bool added = pthread_create(&thread, &attributes, work, (void *)(intptr_t)wake_fd) == 0;
-    pthread_attr_destroy(&attributes);
-    if (!added) {
-        acceptor.idle_threads--;
-        fd_close(&wake_fd);
-    }
-    return added;
+    if (thread_start_detached(work, (void *)(intptr_t)wake_fd))
+        return true;
+    acceptor.idle_threads--;
+    fd_close(&wake_fd);
+    return false;
 }
 
 int dispatch_start(int listener, const struct dispatch_route *extra, struct error *err)

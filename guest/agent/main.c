@@ -14,13 +14,16 @@
 #include <linux/vm_sockets.h>
 
 #include "agent/dispatch.h"
+#include "agent/network/outbound.h"
 #include "agent/process/process.h"
 #include "agent/process/scope.h"
 #include "agent/system/system.h"
 #include "base/fd.h"
+#include "hutch/egress_protocol.h"
 
 enum {
-    DESCRIPTOR_TABLE_SIZE = 512
+    DESCRIPTOR_TABLE_SIZE = 512,
+    VSOCK_CONNECT_TIMEOUT_S = 30, /* the kernel's 2 s is too little for a busy host */
 };
 
 static const struct dispatch_route machine_routes[] = {
@@ -60,6 +63,20 @@ static int listen_on_vsock(struct error *err)
     return fd_take(&fd);
 }
 
+static int dial_gateway(void)
+{
+    const struct timeval timeout = {.tv_sec = VSOCK_CONNECT_TIMEOUT_S};
+    const struct sockaddr_vm address = {
+        .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_HOST, .svm_port = EGRESS_VSOCK_PORT};
+    AUTO_FD int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 ||
+        setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &timeout, sizeof(timeout)) < 0 ||
+        connect(fd, (const struct sockaddr *)&address, sizeof(address)) < 0)
+        return -1;
+    return fd_take(&fd);
+}
+
 static void *enter_workload(void *err)
 {
     int listener;
@@ -90,11 +107,12 @@ int main(void)
     }
     if (system_mount_kernel_filesystems(&err) < 0 || system_load_modules(&err) < 0 ||
         system_mount_storage(&err) < 0 || system_create_identity(&err) < 0 ||
-        system_raise_loopback(&err) < 0 || system_limit_workload(&err) < 0 ||
-        supervisor_init(&err) < 0)
+        system_limit_workload(&err) < 0 || supervisor_init(&err) < 0)
         power_off(&err);
 
     prepare_for_threads();
+    if (outbound_start(dial_gateway, &err) < 0)
+        power_off(&err);
     if (pthread_create(&thread, NULL, enter_workload, &err) != 0) {
         error_set(&err, ERROR_CAPACITY, "there is no room for a thread");
         power_off(&err);

@@ -5,17 +5,11 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include "agent/relay.h"
 #include "base/fd.h"
 
 enum {
-    CONNECT_TIMEOUT_S = 30,
-    RELAY_STEP = 128 * KIB,
-};
-
-/* One direction of the relay. It reads only when it has passed on all that it read before. */
-struct flow {
-    struct buffer held;
-    bool ended;
+    CONNECT_TIMEOUT_S = 30
 };
 
 static int connect_to(const void *address, socklen_t size)
@@ -52,55 +46,6 @@ static int connect_to_loopback(uint16_t port, struct error *err)
     return fd;
 }
 
-/* Moves what it can without waiting. False if the relay cannot go on. */
-static bool advance(struct flow *flow, const struct pollfd *from, const struct pollfd *to)
-{
-    struct buffer *held = &flow->held;
-    ssize_t count;
-
-    if (!flow->ended && held->size == 0 && from->revents & (POLLIN | POLLHUP | POLLERR)) {
-        count = recv(from->fd, buffer_reserve(held, RELAY_STEP), RELAY_STEP, MSG_DONTWAIT);
-        if (count < 0)
-            return errno == EAGAIN;
-        held->size = (size_t)count;
-        if ((flow->ended = count == 0))
-            shutdown(to->fd, SHUT_WR);
-    }
-    if (held->size == 0)
-        return true;
-    count = send(to->fd, held->data, held->size, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (count >= 0) {
-        buffer_consume(held, (size_t)count);
-    } else if (errno != EAGAIN) {
-        /* It reads no more, but what it has already sent, such as a refusal, must still arrive. */
-        held->size = 0;
-        flow->ended = true;
-    }
-    return true;
-}
-
-/* Flow i reads from fds[i] and writes to the other. Index 0 is the daemon. */
-static void relay(const int fds[2], struct flow flows[2])
-{
-    while (!flows[0].ended || !flows[1].ended) {
-        struct pollfd ends[2];
-
-        for (int i = 0; i < 2; i++) {
-            bool reads = !flows[i].ended && flows[i].held.size == 0;
-            bool writes = flows[!i].held.size > 0;
-
-            /* POLLHUP cannot be masked, so an end with nothing to do is left out. */
-            ends[i] = (struct pollfd){.fd = reads || writes ? fds[i] : -1,
-                                      .events = (reads ? POLLIN : 0) | (writes ? POLLOUT : 0)};
-        }
-        poll(ends, ARRAY_SIZE(ends), -1);
-        for (int i = 0; i < 2; i++)
-            ends[i].fd = fds[i];
-        if (!advance(&flows[0], &ends[0], &ends[1]) || !advance(&flows[1], &ends[1], &ends[0]))
-            return;
-    }
-}
-
 int serve_port_connect(struct exchange *exchange, struct error *err)
 {
     uint64_t port = exchange_number(exchange, AGENT_FIELD_PORT);
@@ -115,13 +60,6 @@ int serve_port_connect(struct exchange *exchange, struct error *err)
     exchange->finished = true;
     if (exchange_flush(exchange, err) < 0)
         return -1;
-
-    struct bytes sent_ahead = stream_buffered(&exchange->stream);
-    struct flow flows[2] = {0};
-
-    buffer_append(&flows[0].held, sent_ahead.data, sent_ahead.size);
-    relay((int[]){exchange->stream.fd, server}, flows);
-    buffer_free(&flows[0].held);
-    buffer_free(&flows[1].held);
+    relay_sockets(&exchange->stream, server);
     return 0;
 }

@@ -16,17 +16,18 @@
 #define WORKLOAD_PLUMBING_XATTR "trusted.hutch.plumbing"
 
 struct workload {
-    int root_fd;         /* every path in a request resolves inside this folder */
-    int overlay_fd;      /* the same files, without /proc and the other mounts */
-    int image_fd;        /* the overlay's lower layer */
-    int upper_fd;        /* its upper layer */
-    int index_fd;        /* its index of the image's hard links that have been changed */
-    int cgroup_fd;       /* the parent of all commands' cgroups; with -1 they get none */
-    int terminals_fd;    /* a devpts */
-    int null_fd;         /* /dev/null */
-    unsigned task_limit; /* for one command */
-    size_t buffer_limit; /* for one log or first input: init must never run out of memory */
-    const char *runners; /* the folder of the code runners, as commands see it */
+    int root_fd;               /* every path in a request resolves inside this folder */
+    int overlay_fd;            /* the same files, without /proc and the other mounts */
+    int image_fd;              /* the overlay's lower layer */
+    int upper_fd;              /* its upper layer */
+    int index_fd;              /* its index of the image's hard links that have been changed */
+    int cgroup_fd;             /* the parent of all commands' cgroups; with -1 they get none */
+    int terminals_fd;          /* a devpts */
+    int null_fd;               /* /dev/null */
+    unsigned task_limit;       /* for one command */
+    size_t buffer_limit;       /* for one log or first input: init must never run out of memory */
+    unsigned connection_limit; /* outbound, at once */
+    const char *runners;       /* the folder of the code runners, as commands see it */
 };
 
 extern struct workload workload;

@@ -163,7 +163,7 @@ enum agent_field {
     AGENT_FIELD_MEMORY_USED = 11,
     AGENT_FIELD_DISK_TOTAL = 12,
     AGENT_FIELD_DISK_USED = 13,
-    AGENT_FIELD_CERTIFICATE = 14, /* string: a CA's, in PEM */
+    AGENT_FIELD_CERTIFICATE = 14, /* string: one or more CAs', in PEM */
 
     AGENT_FIELD_COMMAND = 20,  /* string */
     AGENT_FIELD_ARGUMENT = 21, /* string */

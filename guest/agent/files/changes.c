@@ -14,6 +14,7 @@
 #include "agent/account.h"
 #include "agent/files/fields.h"
 #include "agent/files/requests.h"
+#include "agent/network/trust.h"
 #include "agent/workload.h"
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -214,7 +215,7 @@ static int compare_name(const struct comparison *comparison, const struct level 
                    find_version(level->upper_fd, name, path).exists;
 
     if (wanted && suspect && (original.exists || !is_plumbing(level, &current)) &&
-        report(comparison, &current, &original, err) < 0)
+        !trust_explains_change(path) && report(comparison, &current, &original, err) < 0)
         return -1;
     if (S_ISDIR(current.entry.status.st_mode) || S_ISDIR(original.entry.status.st_mode))
         return descend(comparison, level, name, path, err);

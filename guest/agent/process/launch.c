@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "agent/files/place.h"
+#include "agent/network/trust.h"
 #include "agent/workload.h"
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -60,6 +61,8 @@ static int parse_environment(struct bytes request, struct launch *launch, struct
         set_variable(launch, alloc_printf("USER=%s", launch->account.name));
     if (launch->terminal.ws_row)
         set_variable(launch, alloc_string("TERM=xterm-256color"));
+    for (char *const *setting = trust_variables(); *setting; setting++)
+        set_variable(launch, alloc_string(*setting));
 
     for (struct wire_field field; wire_next(&request, &field);) {
         if (field.tag != AGENT_FIELD_ENV)

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "agent/cells/cells.h"
+#include "agent/network/outbound.h"
 #include "agent/system/system.h"
 #include "base/fd.h"
 #include "base/id.h"
@@ -22,6 +23,7 @@
 #define FIRST_HOST_NAME "sandbox"
 #define HOST_LINE "127.0.1.1\t%s\n"
 #define FIRST_HOSTS "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+#define RESOLVER "nameserver " OUTBOUND_OWN_IPV4 "\n"
 #define HOST_NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
 enum {
@@ -168,6 +170,7 @@ int system_create_identity(struct error *err)
 {
     if (system_open("/dev/urandom", O_RDONLY, &identity.random_fd, err) < 0 ||
         folder_make("/identity", 0755, err) < 0 ||
+        file_write(AT_FDCWD, "/identity/resolv.conf", bytes_of_string(RESOLVER), 0644, err) < 0 ||
         create_file("/identity/hosts", FIRST_HOSTS, &identity.hosts_fd, err) < 0 ||
         create_file("/identity/hostname", "", &identity.host_name_fd, err) < 0 ||
         create_file("/identity/boot_id", "", &identity.boot_id_fd, err) < 0)

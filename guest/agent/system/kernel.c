@@ -1,11 +1,8 @@
-/* The kernel's filesystems, its modules and its loopback device. */
+/* The kernel's filesystems and its modules. */
 #include <errno.h>
 #include <fcntl.h>
-#include <net/if.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -67,15 +64,5 @@ int system_load_modules(struct error *err)
         if (*name && load_module(name, err) < 0)
             return -1;
     }
-    return 0;
-}
-
-int system_raise_loopback(struct error *err)
-{
-    AUTO_FD int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
-
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
-        return error_errno(err, "bringing up the loopback device");
     return 0;
 }

@@ -25,6 +25,7 @@ enum {
     BUFFER_FRACTION = 8,
     /* The kernel's own limit is a task for each 128 KiB. */
     MEMORY_PER_TASK = 256 * KIB,
+    MEMORY_PER_CONNECTION = 512 * KIB,
     /* No one command gets these, so that another can still start and deal with it. */
     SPARE_TASKS = 64,
     OPEN_FILES = 64 * 1024,
@@ -74,6 +75,7 @@ int system_limit_workload(struct error *err)
     uint64_t tasks = memory_bytes("MemTotal:") / MEMORY_PER_TASK;
 
     workload.buffer_limit = MIN(workload.buffer_limit, available / BUFFER_FRACTION);
+    workload.connection_limit = (unsigned)(available / MEMORY_PER_CONNECTION);
     workload.task_limit = (unsigned)(tasks - SPARE_TASKS);
     if (set_number("memory.max", available - reserve, err) < 0 ||
         set_number("pids.max", tasks, err) < 0)

@@ -25,9 +25,11 @@ static const struct {
     const char *path;
     mode_t mode;
 } plumbing[] = {
-    {"/dev", S_IFDIR | 0755}, {"/proc", S_IFDIR | 0555},      {"/run", S_IFDIR | 0755},
-    {"/sys", S_IFDIR | 0555}, {"/tmp", S_IFDIR | 01777},      {WORKLOAD_FOLDER, S_IFDIR | 01777},
-    {"/etc", S_IFDIR | 0755}, {"/etc/hosts", S_IFREG | 0644}, {"/etc/hostname", S_IFREG | 0644},
+    {"/dev", S_IFDIR | 0755},          {"/proc", S_IFDIR | 0555},
+    {"/run", S_IFDIR | 0755},          {"/sys", S_IFDIR | 0555},
+    {"/tmp", S_IFDIR | 01777},         {WORKLOAD_FOLDER, S_IFDIR | 01777},
+    {"/etc", S_IFDIR | 0755},          {"/etc/hosts", S_IFREG | 0644},
+    {"/etc/hostname", S_IFREG | 0644}, {"/etc/resolv.conf", S_IFREG | 0644},
 };
 
 static const struct {
@@ -61,6 +63,7 @@ static const struct {
 } binds[] = {
     {"/identity/hosts", "/etc/hosts", false},
     {"/identity/hostname", "/etc/hostname", false},
+    {"/identity/resolv.conf", "/etc/resolv.conf", false},
     {"/identity/boot_id", "/proc/sys/kernel/random/boot_id", true},
     {"/runners", RUNNERS_FOLDER, true},
 };

@@ -8,7 +8,7 @@
  *     /image                     the image, read-only
  *     /disk                      the writable disk, with the overlay's upper/ and work/
  *     /overlay                   the two together
- *     /identity                  the files that AGENT_WAKE rewrites, which stay in RAM
+ *     /identity                  /etc/hosts and its like, which stay in RAM
  *     /runners                   the code runners
  */
 #pragma once
@@ -27,7 +27,6 @@ int system_mount_kernel_filesystems(struct error *err);
 int system_load_modules(struct error *err);
 int system_mount_storage(struct error *err);
 int system_create_identity(struct error *err);
-int system_raise_loopback(struct error *err);
 int system_limit_workload(struct error *err);
 
 /* Moves the calling thread, and the threads that it starts, into the workload's namespaces. */

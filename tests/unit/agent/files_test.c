@@ -292,6 +292,31 @@ static void changes_are_what_differs_where_the_upper_layer_points(void **state)
     assert_string_equal(buffer_string(&caller.data), "1\n");
 }
 
+static void a_trusted_certificate_replaces_the_last_and_is_no_change(void **state)
+{
+    AUTO_CALLER struct caller caller = caller_open();
+
+    (void)state;
+    caller_shell(
+        "mkdir -p image/etc/ssl/certs ../run; printf root >image/etc/ssl/certs/ca-certificates.crt;"
+        "ln -s certs/ca-certificates.crt image/etc/ssl/cert.pem; cp -a image/etc ..");
+    assert_refused(AGENT_TRUST, FIELDS(TEXT(CERTIFICATE, "key")), NULL, ERROR_INVALID, "PEM");
+    assert_string_equal(caller_shell("echo $SSL_CERT_FILE"), "\n");
+    DO(&caller, TRUST, TEXT(CERTIFICATE, "-----BEGIN CERTIFICATE-----\nold\n"));
+    DO(&caller, TRUST, TEXT(CERTIFICATE, "-----BEGIN CERTIFICATE-----\nnew"));
+    assert_string_equal(caller_shell("grep -hv '^[#-]' ..$PIP_CERT ..$NODE_EXTRA_CA_CERTS"),
+                        "root\nnew\nnew\n");
+
+    AUTO_FD int image = workload.image_fd = openat(workload.root_fd, "workspace/image", O_CLOEXEC);
+    assert_true(image >= 0);
+    workload.upper_fd = workload.overlay_fd = workload.root_fd;
+    DO(&caller, CHANGES, TEXT(PATH, "/etc"));
+    assert_items(&caller, "");
+    caller_shell("sed -i s/new/own/ ..$SSL_CERT_FILE");
+    DO(&caller, CHANGES, TEXT(PATH, "/etc"));
+    assert_items(&caller, "+-/etc/ssl/certs/ca-certificates.crt ");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -307,6 +332,7 @@ int main(void)
         TEST(a_tree_survives_tar_in_both_directions),
         TEST(a_bad_tar_is_refused_and_stays_in_its_folder),
         TEST(changes_are_what_differs_where_the_upper_layer_points),
+        TEST(a_trusted_certificate_replaces_the_last_and_is_no_change),
     };
 
     return cmocka_run_group_tests(tests, caller_start_agent, NULL);
