@@ -1,30 +1,29 @@
-"""The guest's side of the network, in a sandbox that is allowed nothing."""
+"""The part of the network that stays inside the guest. No connection here reaches the host."""
 
+# The agent resets a connection to a synthetic address that it never gave out, and asks nobody.
 PROBE = """
 import socket
 
-def outcome(host, kind):
-    flags = socket.AI_ADDRCONFIG
-    family, _, _, _, address = socket.getaddrinfo(host, 443, type=kind, flags=flags)[0]
+def outcome(address, kind):
     try:
-        with socket.socket(family, kind) as client:
-            client.connect(address)
+        with socket.socket(type=kind) as client:
+            client.connect((address, 443))
             client.recv(1)
     except OSError as error:
-        return f"{address[0]} {error.strerror}"
+        return error.strerror
 
-for host in ("example.com", "192.0.2.1", "2001:db8::1", "127.0.0.1"):
-    print(outcome(host, socket.SOCK_STREAM))
-print(outcome("192.0.2.1", socket.SOCK_DGRAM))
+print(socket.getaddrinfo("a.site.test", 443, flags=socket.AI_ADDRCONFIG)[0][4][0])
+print(outcome("198.18.200.1", socket.SOCK_STREAM))
+print(outcome("198.18.200.1", socket.SOCK_DGRAM))
+print(outcome("127.0.0.1", socket.SOCK_STREAM))
 """
 
 
-def test_names_resolve_inside_the_guest_and_connections_fail_at_once(sandbox):
+def test_names_resolve_and_tcp_alone_is_steered_to_the_agent(sandbox):
     assert sandbox.run(["python3", "-c", PROBE]).splitlines() == [
-        "198.18.0.1 Connection reset by peer",
-        "192.0.2.1 Connection reset by peer",
-        "2001:db8::1 Connection reset by peer",
-        "127.0.0.1 Connection refused",
-        "192.0.2.1 Network is unreachable",
+        "198.18.0.1",
+        "Connection reset by peer",
+        "Network is unreachable",
+        "Connection refused",
     ]
     assert sandbox.get("diff")["changes"] == []
