@@ -132,7 +132,7 @@ int stream_write(struct stream *stream, const void *data, size_t size, struct er
     return size > 0 ? stream_writev(stream, &part, 1, err) : 0;
 }
 
-static int fill_to(struct stream *stream, size_t size, struct error *err)
+int stream_fill_to(struct stream *stream, size_t size, struct error *err)
 {
     while (stream_buffered(stream).size < size) {
         ssize_t count = stream_fill(stream, err);
@@ -148,13 +148,13 @@ int stream_read_frame(struct stream *stream, size_t limit, struct wire_field *fr
 {
     uint32_t size;
 
-    if (fill_to(stream, WIRE_HEADER_SIZE, err) < 0)
+    if (stream_fill_to(stream, WIRE_HEADER_SIZE, err) < 0)
         return -1;
     wire_decode_header(stream_buffered(stream).data, &frame->tag, &size);
     if (size > limit)
         return error_set(err, ERROR_TOO_LARGE, "a message of %u bytes is past the limit of %zu",
                          size, limit);
-    if (fill_to(stream, WIRE_HEADER_SIZE + (size_t)size, err) < 0)
+    if (stream_fill_to(stream, WIRE_HEADER_SIZE + (size_t)size, err) < 0)
         return -1;
     frame->value = (struct bytes){stream_buffered(stream).data + WIRE_HEADER_SIZE, size};
     stream_consume(stream, WIRE_HEADER_SIZE + (size_t)size);

@@ -42,6 +42,9 @@ void stream_consume(struct stream *stream, size_t size);
 /* Waits for more and buffers it. Returns how many bytes came, or 0 at the end. */
 ssize_t stream_fill(struct stream *stream, struct error *err);
 
+/* Waits until `size` bytes are buffered. An earlier end is ERROR_CLOSED. */
+int stream_fill_to(struct stream *stream, size_t size, struct error *err);
+
 /* Returns from 1 to `size` bytes, or 0 at the end. */
 ssize_t stream_read(struct stream *stream, void *data, size_t size, struct error *err);
 

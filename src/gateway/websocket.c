@@ -19,17 +19,6 @@ struct frame {
     uint64_t length;
 };
 
-static int fill_to(struct stream *from, size_t size, struct error *err)
-{
-    while (stream_buffered(from).size < size) {
-        ssize_t count = stream_fill(from, err);
-
-        if (count <= 0)
-            return count < 0 ? -1 : error_set(err, ERROR_CLOSED, "a WebSocket frame is cut short");
-    }
-    return 0;
-}
-
 static size_t length_width(uint8_t code)
 {
     return code == LENGTH_IN_8_BYTES   ? sizeof(uint64_t)
@@ -39,12 +28,12 @@ static size_t length_width(uint8_t code)
 
 static int read_header(struct stream *from, struct frame *frame, struct error *err)
 {
-    if (fill_to(from, SHORT_HEADER, err) < 0)
+    if (stream_fill_to(from, SHORT_HEADER, err) < 0)
         return -1;
 
     uint8_t code = stream_buffered(from).data[1];
     size_t width = length_width(code);
-    if (fill_to(from, SHORT_HEADER + width, err) < 0)
+    if (stream_fill_to(from, SHORT_HEADER + width, err) < 0)
         return -1;
 
     const uint8_t *header = stream_buffered(from).data;
@@ -79,7 +68,7 @@ static int copy_control(struct stream *from, struct stream *to, struct frame fra
 {
     AUTO_BUFFER struct buffer payload = {0};
 
-    if (fill_to(from, frame.length, err) < 0)
+    if (stream_fill_to(from, frame.length, err) < 0)
         return -1;
     mask_whole(mask, (struct bytes){stream_buffered(from).data, frame.length}, &payload);
     stream_consume(from, frame.length);
@@ -98,7 +87,7 @@ static int copy_data(struct stream *from, struct stream *to, struct frame frame,
     uint64_t left = frame.length;
 
     do {
-        if (fill_to(from, MIN(left, 1), err) < 0)
+        if (stream_fill_to(from, MIN(left, 1), err) < 0)
             return -1;
 
         struct bytes piece = stream_buffered(from);
