@@ -23,6 +23,8 @@ finishing=(
     'mkdir "$1/workspace"'
     # A sandbox is disposable, so pip may install beside Debian's own packages.
     'printf "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n" >"$1/etc/pip.conf"'
+    # Each program that starts then opens one file for its locale, and not two dozen.
+    'chroot "$1" localedef --add-to-archive /usr/lib/locale/C.utf8'
     # mmdebstrap copies these from the building machine.
     'rm -f "$1/etc/resolv.conf" "$1/etc/hostname"'
     'rm -f "$1"/var/cache/debconf/*-old "$1"/var/lib/dpkg/*-old'

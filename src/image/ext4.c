@@ -298,6 +298,24 @@ static errcode_t write_xattrs(ext2_filsys fs, const struct tree_inode *inode)
     return code;
 }
 
+/*
+ * DAX maps one page at each fault, and the page cache sixteen. So the few files that every program
+ * maps as it starts are left to the cache, which clones share with their template.
+ */
+static bool suits_dax(const struct tree_entry *entry)
+{
+    static const char *const mapped_by_all[] = {
+        "ld-linux-", "ld-musl-", "ld.so.cache", "libc.so.", "locale-archive",
+    };
+
+    if (!S_ISREG(entry->inode->mode))
+        return false;
+    for (size_t i = 0; i < ARRAY_SIZE(mapped_by_all); i++)
+        if (text_starts_with(entry->name, mapped_by_all[i]))
+            return false;
+    return true;
+}
+
 static errcode_t write_inode(ext2_filsys fs, const struct tree_entry *entry)
 {
     const struct tree_inode *inode = entry->inode;
@@ -317,6 +335,8 @@ static errcode_t write_inode(ext2_filsys fs, const struct tree_entry *entry)
     set_times(&disk, inode->mtime);
     if (S_ISDIR(inode->mode) && inode->data.size > SPOOL_BLOCK_SIZE)
         disk.i_flags |= EXT2_INDEX_FL;
+    if (suits_dax(entry))
+        disk.i_flags |= FS_DAX_FL;
     if (is_short_symlink(inode)) {
         disk.i_size = (uint32_t)strlen(inode->target);
         memcpy(disk.i_block, inode->target, disk.i_size);

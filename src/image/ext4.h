@@ -16,7 +16,7 @@
 
 enum {
     /* Raise this with any change to the bytes that an archive gives: cached images depend on it. */
-    EXT4_FORMAT_VERSION = 1,
+    EXT4_FORMAT_VERSION = 2,
     EXT4_IMAGE_ALIGNMENT = 2 * MIB, /* a guest maps persistent memory in units of this size */
 };
 

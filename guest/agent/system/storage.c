@@ -80,7 +80,7 @@ static int mount_image(struct error *err)
     if (await_device(PMEM_DEVICE, IMAGE_SERIAL, device, err) < 0)
         return -1;
     return system_mount("ext4", device, "/image", MS_RDONLY,
-                        strcmp(device, PMEM_DEVICE) == 0 ? "dax=always" : NULL, err);
+                        strcmp(device, PMEM_DEVICE) == 0 ? "dax=inode" : NULL, err);
 }
 
 /* Gives the size of the filesystem as 0 if the disk is blank. */

@@ -46,6 +46,15 @@ static void owners_come_by_number_with_setuid_and_capabilities(void **state)
     assert_true(bytes_equal(imported_xattr("file", "security.capability"), net_raw));
 }
 
+static void files_are_marked_for_dax_but_not_the_c_library(void **state)
+{
+    (void)state;
+    assert_imports(tar_with(tar_entry("libcurl.so.4", S_IFREG | 0644)));
+    assert_true(imported_inode("libcurl.so.4").i_flags & FS_DAX_FL);
+    assert_imports(tar_with(tar_entry("libc.so.6", S_IFREG | 0644)));
+    assert_false(imported_inode("libc.so.6").i_flags & FS_DAX_FL);
+}
+
 static void times_keep_nanoseconds_and_reach_past_2038(void **state)
 {
     static const struct {
@@ -253,6 +262,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         IMPORT_TEST(owners_come_by_number_with_setuid_and_capabilities),
+        IMPORT_TEST(files_are_marked_for_dax_but_not_the_c_library),
         IMPORT_TEST(times_keep_nanoseconds_and_reach_past_2038),
         IMPORT_TEST(devices_fifos_and_closed_folders_need_no_privilege),
         IMPORT_TEST(numbers_that_linux_cannot_hold_are_refused),
