@@ -12,7 +12,9 @@
 #include "agent/port.h"
 #include "agent/process/requests.h"
 #include "agent/thread.h"
+#include "agent/workload.h"
 #include "base/fd.h"
+#include "base/slice.h"
 
 enum {
     /* So many wait in a template, and its clones need not make a thread to answer. */
@@ -195,6 +197,7 @@ static void *work(void *argument)
 {
     AUTO_FD int wake_fd = (int)(intptr_t)argument;
 
+    slice_set_us(WORKLOAD_AGENT_SLICE_US);
     do {
         int fd = accept_next();
 

@@ -15,6 +15,10 @@
 /* Set on what the agent itself adds to the image, so that it does not count as a change. */
 #define WORKLOAD_PLUMBING_XATTR "trusted.hutch.plumbing"
 
+/* The agent's threads have a shorter time slice than commands, so output leaves when it is written.
+ */
+#define WORKLOAD_AGENT_SLICE_US 300
+
 struct workload {
     int root_fd;               /* every path in a request resolves inside this folder */
     int overlay_fd;            /* the same files, without /proc and the other mounts */

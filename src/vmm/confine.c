@@ -52,6 +52,8 @@ static const struct jail_rule RULES[] = {
     ALLOW_IOCTL(KVM_SET_CPUID2),
 
     /* Running it */
+    JAIL_ALLOW_IF(sched_getattr, 0, 0),
+    JAIL_ALLOW_IF(sched_setattr, 0, 0),
     ALLOW_IOCTL(KVM_RUN),
     ALLOW_IOCTL(KVM_IRQ_LINE),
     ALLOW_IOCTL(KVM_KVMCLOCK_CTRL),

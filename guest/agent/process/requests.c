@@ -4,6 +4,10 @@
 
 #include "agent/workload.h"
 
+enum {
+    FIRST_NEWS_MS = 100
+};
+
 static int send_output_frame(struct exchange *exchange, struct observer *observer, size_t stream,
                              uint64_t origin, uint64_t end, struct error *err)
 {
@@ -97,6 +101,20 @@ static int start(struct exchange *exchange, struct observer *observer, struct er
     return supervisor_start(&launch, observer, err);
 }
 
+/*
+ * Most commands write or exit at once, and AGENT_STARTED can then go in the same packet. Sent
+ * alone, it would wake the VMM, the daemon and the client while the command is being loaded.
+ */
+static void await_first_news(struct exchange *exchange, struct observer *observer)
+{
+    struct process_view view = observer_look(observer);
+    bool awaits_input = exchange_flag(exchange, AGENT_FIELD_OPEN_STDIN) ||
+                        exchange_number(exchange, AGENT_FIELD_ROWS) > 0;
+
+    if (!awaits_input && view.running && view.sizes[0] == 0 && view.sizes[1] == 0)
+        exchange_wait_alone(exchange, -1, clock_deadline(FIRST_NEWS_MS));
+}
+
 int serve_process_start(struct exchange *exchange, struct error *err)
 {
     bool following = exchange_flag(exchange, AGENT_FIELD_FOLLOW);
@@ -112,6 +130,7 @@ int serve_process_start(struct exchange *exchange, struct error *err)
     size_t frame = wire_begin(&exchange->queue, AGENT_STARTED);
     observer_describe(&observer, &exchange->queue);
     wire_end(&exchange->queue, frame);
+    await_first_news(exchange, &observer);
     return follow(exchange, &observer, NO_DEADLINE, err);
 }
 

@@ -13,6 +13,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/slice.h"
 #include "base/wire.h"
 #include "hutch/agent_protocol.h"
 
@@ -271,6 +272,7 @@ static void trim_history(void)
 
 void supervisor_run(void)
 {
+    slice_set_us(WORKLOAD_AGENT_SLICE_US);
     for (;;) {
         struct epoll_event events[EVENTS_AT_ONCE];
         int count = epoll_wait(supervisor.epoll_fd, events, EVENTS_AT_ONCE, -1);

@@ -6,10 +6,13 @@
 #include <sys/mman.h>
 
 #include "base/alloc.h"
+#include "base/slice.h"
 
 enum {
     KICK_SIGNAL = SIGUSR1,
     STACK_SIZE = 128 * KIB,
+    /* Longer than the default, so that a guest's output reaches its reader while it is busy. */
+    SLICE_US = 10 * 1000,
 };
 
 static void ignore_kick(int number)
@@ -57,6 +60,7 @@ static void *vcpu_main(void *argument)
     struct vcpu *vcpu = argument;
     struct vcpus *set = vcpu->set;
 
+    slice_set_us(SLICE_US);
     pthread_mutex_lock(&set->lock);
     for (bool alive = true;;) {
         while (set->paused || !alive)

@@ -173,6 +173,22 @@ static void a_log_is_read_from_an_offset_and_shows_its_gap(void **state)
     assert_string_equal(STDOUT(&caller), "00\n");
 }
 
+static void a_silent_command_is_announced_while_it_runs(void **state)
+{
+    AUTO_CALLER struct caller silent = caller_open();
+    AUTO_CALLER struct caller other = caller_open();
+
+    (void)state;
+    caller_send(&silent, AGENT_PROCESS_START,
+                FIELDS(TEXT(COMMAND, "exec sleep 600"), NUMBER(FOLLOW, 1)));
+    assert_int_equal(caller_step(&silent), AGENT_STARTED);
+
+    uint64_t id = wire_u64(buffer_bytes(&silent.started), AGENT_FIELD_PROCESS, 0);
+    caller_do(&other, AGENT_PROCESS_SIGNAL, FIELDS(NUMBER(PROCESS, id), NUMBER(SIGNAL, SIGKILL)),
+              NULL);
+    assert_int_equal(caller_step(&silent), AGENT_DONE);
+}
+
 static void a_slow_reader_holds_up_only_its_own_process(void **state)
 {
     AUTO_CALLER struct caller slow = caller_open();
@@ -430,6 +446,7 @@ int main(void)
         TEST(users_come_from_the_workloads_own_files),
         TEST(a_follower_loses_nothing_however_small_the_log),
         TEST(a_log_is_read_from_an_offset_and_shows_its_gap),
+        TEST(a_silent_command_is_announced_while_it_runs),
         TEST(a_slow_reader_holds_up_only_its_own_process),
         TEST(a_background_child_neither_delays_the_exit_nor_loses_its_stdout),
         TEST(a_time_out_and_a_signal_end_a_process),
