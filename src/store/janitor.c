@@ -7,6 +7,7 @@
 
 enum {
     GATHER_MS = 500, /* so that one sync serves many changes */
+    LONGEST_GATHER_MS = 2000,
     RETRY_MS = 5000,
     REST_MS = 10000, /* most forks are gone by then, and never cost a write to the disk */
 };
@@ -45,6 +46,16 @@ static void rest_until(struct store *store, int64_t deadline)
         fiber_signal_wait(&store->stopped, deadline);
 }
 
+/* A round takes the CPU and the catalog from requests, so it waits a little for a gap in them. */
+static void gather(struct store *store)
+{
+    int64_t latest = clock_deadline(LONGEST_GATHER_MS);
+
+    for (int64_t until = clock_deadline(GATHER_MS); !store->closing && clock_now_ms() < until;
+         until = MIN(store->last_change_ms + GATHER_MS, latest))
+        rest_until(store, until);
+}
+
 static int64_t deadline_at(int64_t wall_ms)
 {
     return wall_ms == NO_DEADLINE ? NO_DEADLINE : clock_deadline(wall_ms - clock_wall_ms());
@@ -61,7 +72,7 @@ static void keep_tidy(void *argument)
         if (!store->has_chores)
             fiber_signal_wait(&store->woken,
                               deadline_at(MIN(record_expiry_ms, store->next_events_expiry_ms)));
-        rest_until(store, clock_deadline(GATHER_MS));
+        gather(store);
         if (!store->closing && janitor_round(store, &err) < 0) {
             log_warning("tidying the store: %s", err.message);
             rest_until(store, clock_deadline(RETRY_MS));
