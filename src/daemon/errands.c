@@ -84,6 +84,7 @@ int errand_warm(struct machine *machine, json_object *image, const char *command
     struct bytes answer;
 
     wire_put_string(&request, AGENT_FIELD_COMMAND, command);
+    wire_put_u64(&request, AGENT_FIELD_TIMEOUT_MS, WAKE_TIMEOUT_MS);
     wire_put_u64(&request, AGENT_FIELD_UNLISTED, true);
     wire_put_u64(&request, AGENT_FIELD_FOLLOW, true);
     guest_put_context(&request, &(struct sandbox){.image = image}, &(struct guest_context){0});

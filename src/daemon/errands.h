@@ -6,8 +6,8 @@
 /* Gives a new guest entropy and the time, and with a `host_name` a new identity. */
 int errand_wake(struct machine *machine, const char *host_name, struct error *err);
 
-/* Stands in for a user's first command. */
-#define ERRAND_FIRST_COMMAND "/bin/true"
+/* Stands in for a user's first command, which also loads the locale and writes output. */
+#define ERRAND_FIRST_COMMAND "/bin/uname"
 
 /* Runs a shell command that nobody will see, so that what it touches is ready for the next. */
 int errand_warm(struct machine *machine, json_object *image, const char *command,

@@ -10,9 +10,6 @@
 
 #define RECORD_KIND "template"
 
-/* Fills the guest's caches with what most first commands need, for all clones to share. */
-#define WARM_UP "if command -v python3; then python3 -c pass; fi"
-
 /* One of an odd size is made again if it is needed after this long. */
 #define ODD_SIZE_LIFETIME_MS (MS_PER_S * 60 * 60 * 24 * 30)
 
@@ -36,12 +33,16 @@ static struct checkpoint *look_up(struct daemon *daemon, const char *key)
     return record ? checkpoint_hold(record->checkpoint) : NULL;
 }
 
-/* Or every clone would begin by writing the same blocks, and tearing the same connection down. */
+/*
+ * Or every clone would begin by writing the same blocks, tearing the same connection down, and
+ * reporting the same free pages.
+ */
 static int settle(struct machine *machine, struct error *err)
 {
     if (errand_flush(machine, err) < 0)
         return -1;
     fd_close(&machine->idle_connection);
+    machine_wait_for_death(machine, clock_deadline(TEMPLATE_REST_MS));
     return 0;
 }
 
@@ -65,7 +66,8 @@ static struct checkpoint *boot_and_save(struct daemon *daemon, json_object *imag
     struct save_origin origin = {
         .owner = caller_self().uid, .shape = *shape, .image_digest = digest, .details = details};
 
-    if (!machine || errand_warm(machine, image, WARM_UP, err) < 0 || settle(machine, err) < 0)
+    if (!machine || errand_warm(machine, image, TEMPLATE_WARM_UP, err) < 0 ||
+        settle(machine, err) < 0)
         return NULL;
     json_put(details, "image", json_object_get(image));
 

@@ -6,6 +6,14 @@
 
 #include "daemon/daemon.h"
 
+/* Fills the guest's caches with what most first commands need, for all clones to share. */
+#define TEMPLATE_WARM_UP                                                                           \
+    "for program in /usr/bin/*; do test -x \"$program\"; done; "                                   \
+    "if command -v python3; then python3 -c pass; fi"
+
+/* Linux reports free pages to the balloon two seconds after it frees them. */
+#define TEMPLATE_REST_MS 2100
+
 /* Returns the template, held. Those who ask for the same one at once share one boot. */
 struct checkpoint *template_get(struct daemon *daemon, json_object *image,
                                 const struct shape *shape, struct error *err);

@@ -21,6 +21,12 @@ static const char COMMAND_LINE[] =
     "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 tsc=reliable "
     /* Each page that is written costs host memory and goes into the next checkpoint. */
     "transparent_hugepage=madvise init_on_alloc=0 page_reporting.page_reporting_order=5 "
+    /* Free lists that grow and decay by themselves would keep handing out pages not yet written. */
+    "sysctl.vm.percpu_pagelist_high_fraction=256 sysctl.vm.compaction_proactiveness=0 "
+    /* All memory is cached alike, yet PAT searches for the type at each DAX fault. */
+    "nopat "
+    /* Pressure statistics add to each context switch, and wake a guest that has fallen idle. */
+    "psi=0 "
     /* Security modules that have no policy here would only slow each exec down. */
     "lsm=capability,landlock,yama audit=0 cryptomgr.notests";
 

@@ -12,6 +12,7 @@
 #include "../meter.h"
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "daemon/templates.h"
 #include "jailed.h"
 #include "platforms.h"
 
@@ -306,11 +307,12 @@ static int warm_and_save(struct jailed *vm, struct error *err)
     int64_t ignored;
 
     vm->snapshots = BOX_DIFF_SNAPSHOTS;
-    if (box_run(&vm->box, ARGV("/bin/sh", "-c", "python3 -c pass"), NULL, err) < 0 ||
+    if (box_run(&vm->box, ARGV("/bin/sh", "-c", TEMPLATE_WARM_UP), NULL, err) < 0 ||
         box_answer(&vm->box, &ignored, err) < 0 ||
         jailed_request(vm, AGENT_SYNC, (struct bytes){0}, err) < 0 || await_done(vm, err) < 0)
         return -1;
     stream_close(&vm->agent);
+    wait_ms(TEMPLATE_REST_MS);
     meter_settle();
     return snapshot(vm, err) < 0 ? -1 : jailed_copy(vm, "/next", vm, "/base", err);
 }
