@@ -75,8 +75,8 @@ static void fiber_main(void)
     for (;;) {
         self->function(self->argument);
         self->finished = true;
-        if (self->group && --self->group->running == 0)
-            fiber_signal_raise(&self->group->finished);
+        if (self->group)
+            fiber_group_leave(self->group);
         suspend();
     }
 }
@@ -155,13 +155,24 @@ void fiber_group_spawn(struct fiber_group *group, void (*function)(void *), void
     fiber->argument = argument;
     fiber->group = group;
     if (group)
-        group->running++;
+        fiber_group_enter(group);
     event_active(fiber->wake, EV_TIMEOUT, 0);
 }
 
 void fiber_spawn(void (*function)(void *), void *argument)
 {
     fiber_group_spawn(NULL, function, argument);
+}
+
+void fiber_group_enter(struct fiber_group *group)
+{
+    group->running++;
+}
+
+void fiber_group_leave(struct fiber_group *group)
+{
+    if (--group->running == 0)
+        fiber_signal_raise(&group->finished);
 }
 
 void fiber_group_wait(struct fiber_group *group)

@@ -61,3 +61,7 @@ struct fiber_group {
 
 void fiber_group_spawn(struct fiber_group *group, void (*function)(void *), void *argument);
 void fiber_group_wait(struct fiber_group *group);
+
+/* The present fiber counts as one of the group in between. */
+void fiber_group_enter(struct fiber_group *group);
+void fiber_group_leave(struct fiber_group *group);

@@ -5,6 +5,7 @@
 #include "daemon/images.h"
 #include "daemon/names.h"
 #include "daemon/pools.h"
+#include "daemon/sandbox.h"
 
 struct checkpoint *checkpoint_find(struct daemon *daemon, const struct caller *caller,
                                    const char *reference, struct error *err)
@@ -61,6 +62,50 @@ int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, stru
 
     pools_forget_checkpoint(daemon, checkpoint);
     return result;
+}
+
+/* An imported one is of no sandbox. One that is still being synced may yet fail. */
+static bool is_periodic_of(const struct checkpoint *checkpoint, const struct id *sandbox)
+{
+    return checkpoint->kept && checkpoint->durable && id_is_set(sandbox) &&
+           id_equal(&checkpoint->sandbox, sandbox) &&
+           json_get_bool(checkpoint->details, "periodic");
+}
+
+static bool is_outdated(struct daemon *daemon, const struct checkpoint *periodic)
+{
+    const struct sandbox *sandbox;
+
+    for (const struct checkpoint *later = periodic; (later = TAILQ_NEXT(later, link));)
+        if (is_periodic_of(later, &periodic->sandbox))
+            return true;
+    TAILQ_FOREACH (sandbox, &daemon->sandboxes, link)
+        if (id_equal(&sandbox->id, &periodic->sandbox))
+            return false;
+    return true;
+}
+
+static struct checkpoint *find_outdated(struct daemon *daemon, const struct id *sandbox)
+{
+    struct checkpoint *checkpoint;
+
+    TAILQ_FOREACH (checkpoint, store_checkpoints(daemon->store), link)
+        if (is_periodic_of(checkpoint, sandbox ? sandbox : &checkpoint->sandbox) &&
+            is_outdated(daemon, checkpoint))
+            break;
+    return checkpoint_hold(checkpoint);
+}
+
+void checkpoints_prune_periodic(struct daemon *daemon, const struct id *sandbox)
+{
+    struct checkpoint *outdated;
+    struct error err;
+
+    while ((outdated = find_outdated(daemon, sandbox))) {
+        if (checkpoint_remove(daemon, outdated, &err) < 0)
+            log_warning("removing a periodic checkpoint: %s", err.message);
+        checkpoint_release(&outdated);
+    }
 }
 
 struct id checkpoint_nearest_kept(const struct checkpoint *checkpoint)

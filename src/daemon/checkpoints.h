@@ -21,6 +21,12 @@ struct checkpoint *checkpoint_import(struct daemon *daemon, uid_t owner, const c
 /* Also removes the pools that were made of it through the API. */
 int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, struct error *err);
 
+/*
+ * Removes periodic checkpoints that a newer one has replaced, or whose sandbox is gone: those of
+ * this sandbox, or given NULL of any.
+ */
+void checkpoints_prune_periodic(struct daemon *daemon, const struct id *sandbox);
+
 /* The checkpoint itself if it is kept, or else its nearest kept ancestor. Unset for NULL. */
 struct id checkpoint_nearest_kept(const struct checkpoint *checkpoint);
 

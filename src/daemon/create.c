@@ -63,10 +63,9 @@ static int give_machine(struct sandbox *sandbox, struct source *source, struct m
 
 static void abandon(struct sandbox *sandbox)
 {
-    struct error err;
+    struct error already_removed;
 
-    if (sandbox->state != SANDBOX_REMOVED && sandbox_destroy(sandbox, &err) < 0)
-        sandbox_mark_crashed(sandbox, err.message);
+    sandbox_destroy(sandbox, &already_removed);
 }
 
 /* Takes `pooled` over, and restores a machine if that is NULL. A sandbox that fails is removed. */

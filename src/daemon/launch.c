@@ -18,11 +18,12 @@ static struct machine *take_or_spawn(struct daemon *daemon, struct error *err)
 {
     struct machine *machine;
 
+    /* Also if there is none to take: spares that died are replaced then. */
+    fiber_signal_raise(&daemon->pools_changed);
     LIST_FOREACH (machine, &daemon->machines, link)
         if (machine->spare) {
             machine->spare = false;
             machine->on_death = NULL;
-            fiber_signal_raise(&daemon->pools_changed);
             return machine;
         }
     return machine_spawn(daemon, err);
@@ -73,8 +74,8 @@ static int start_guest(struct machine *machine, enum vmm_message type, struct bu
     for (size_t i = 0; i < files->layer_count; i++)
         fds[count++] = files->layers[i];
     wire_put_string(value, VMM_FIELD_TOP_LAYER, files->top_id.text);
-    return machine_ask(machine,
-                       &(struct machine_request){type, buffer_bytes(value), fds, count, NULL}, err);
+    return machine_ask(
+        machine, &(struct machine_request){type, buffer_bytes(value), fds, .fd_count = count}, err);
 }
 
 static int boot(struct machine *machine, const struct shape *shape, const struct start_files *files,
@@ -193,8 +194,14 @@ struct checkpoint *machine_save(struct machine *machine, struct save_origin *ori
         wire_put_u64(&value, after == AFTER_SAVE_PAUSE ? VMM_FIELD_PAUSED : VMM_FIELD_REHEARSE,
                      true);
 
-    const struct machine_request request = {VMM_SAVE, buffer_bytes(&value), fds, ARRAY_SIZE(fds),
-                                            &answer};
+    const struct machine_request request = {
+        .type = VMM_SAVE,
+        .value = buffer_bytes(&value),
+        .fds = fds,
+        .fd_count = ARRAY_SIZE(fds),
+        .answer = &answer,
+        .is_slow = true,
+    };
     if (machine_ask(machine, &request, err) < 0) {
         store_cancel_save(store, &machine->id, &files);
         return NULL;

@@ -54,13 +54,12 @@ void lease_let_go(struct lease **lease)
 
     AUTO_FREE struct lease *ended = TAKE(*lease);
     AUTO_SANDBOXES struct sandbox **all = sandboxes_hold_all(ended->daemon);
-    struct error err;
+    struct error already_removed;
 
     LIST_REMOVE(ended, link);
     for (struct sandbox **next = all; *next && !ended->daemon->stopping; next++)
-        if (id_equal(&(*next)->settings.lease, &ended->id) && (*next)->state != SANDBOX_REMOVED &&
-            sandbox_destroy(*next, &err) < 0 && (*next)->state != SANDBOX_REMOVED)
-            log_warning("removing sandbox %s with its lease: %s", (*next)->id.text, err.message);
+        if (id_equal(&(*next)->settings.lease, &ended->id))
+            sandbox_destroy(*next, &already_removed);
 }
 
 struct grace {

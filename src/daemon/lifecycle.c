@@ -187,32 +187,14 @@ struct checkpoint *sandbox_checkpoint(struct sandbox *sandbox, const char *name,
     return keep(sandbox, name, 0, err);
 }
 
-static void drop_periodic(struct daemon *daemon, struct id id)
-{
-    AUTO_CHECKPOINT struct checkpoint *checkpoint =
-        checkpoint_hold(store_checkpoint(daemon->store, &id));
-    struct error err;
-
-    if (checkpoint && checkpoint->kept && checkpoint_remove(daemon, checkpoint, &err) < 0)
-        log_warning("removing a periodic checkpoint: %s", err.message);
-}
-
 int sandbox_checkpoint_periodic(struct sandbox *sandbox, struct error *err)
 {
-    AUTO_CHECKPOINT struct checkpoint *checkpoint = keep(sandbox, NULL, SAVE_PERIODIC, err);
+    AUTO_CHECKPOINT struct checkpoint *newest = keep(sandbox, NULL, SAVE_PERIODIC, err);
 
-    if (!checkpoint)
+    if (!newest)
         return -1;
-
-    FIBER_LOCKED(&sandbox->lock);
-    struct id previous = sandbox->periodic;
-
-    sandbox->periodic = checkpoint->id;
-    int result = sandbox_store(sandbox, sandbox->machine, sandbox->base, err);
-    drop_periodic(sandbox->daemon, previous);
-    if (sandbox->state == SANDBOX_REMOVED)
-        drop_periodic(sandbox->daemon, checkpoint->id);
-    return result;
+    checkpoints_prune_periodic(sandbox->daemon, &sandbox->id);
+    return 0;
 }
 
 /* ---- Stopping */
@@ -272,7 +254,7 @@ int sandbox_destroy(struct sandbox *sandbox, struct error *err)
     if (!sandbox->scratch)
         events_retire(daemon->store, &sandbox->id, daemon->config->event_retention_s * MS_PER_S);
     fiber_group_spawn(&daemon->chores, clear_away, sandbox_hold(sandbox));
-    drop_periodic(daemon, sandbox->periodic);
+    checkpoints_prune_periodic(daemon, &sandbox->id);
     return 0;
 }
 
@@ -289,43 +271,32 @@ static void swap_make(struct sandbox *sandbox, struct source *other)
     other->shape = own.shape;
 }
 
-static int go_back_to(struct sandbox *sandbox, struct checkpoint *checkpoint, bool disk_only,
-                      struct error *err)
+int sandbox_rollback(struct sandbox *sandbox, struct checkpoint *checkpoint, struct error *err)
 {
+    FIBER_LOCKED(&sandbox->lock);
     AUTO_SOURCE struct source source = {0};
     const struct machine *before = sandbox->machine;
 
     if (sandbox->state == SANDBOX_REMOVED)
         return sandbox_check_alive(sandbox, err);
-    source_from_checkpoint(&source, checkpoint, disk_only);
+    source_from_checkpoint(&source, checkpoint, false);
     swap_make(sandbox, &source);
-
-    int result = relaunch(sandbox, checkpoint, disk_only, "the sandbox was rolled back", err);
-    if (sandbox->machine == before)
-        swap_make(sandbox, &source);
-    return result;
-}
-
-int sandbox_rollback(struct sandbox *sandbox, struct checkpoint *checkpoint, struct error *err)
-{
-    FIBER_LOCKED(&sandbox->lock);
-
-    if (go_back_to(sandbox, checkpoint, false, err) < 0)
+    if (relaunch(sandbox, checkpoint, false, "the sandbox was rolled back", err) < 0) {
+        if (sandbox->machine == before)
+            swap_make(sandbox, &source);
         return error_wrap(err, "rolling back");
+    }
     sandbox_event_with(sandbox, "rollback", "checkpoint",
                        checkpoint->kept ? checkpoint->id.text : NULL);
     return 0;
 }
 
-static int restart_from_disk(struct sandbox *sandbox, struct error *err)
+static struct checkpoint *disk_as_left(struct sandbox *sandbox, struct error *err)
 {
     AUTO_JSON json_object *details = json_object_new_object();
     struct save_origin origin = origin_of(sandbox, details);
-    AUTO_CHECKPOINT struct checkpoint *disk = sandbox->machine
-                                                  ? machine_salvage(sandbox->machine, &origin, err)
-                                                  : checkpoint_hold(sandbox->base);
 
-    return disk ? go_back_to(sandbox, disk, true, err) : -1;
+    return machine_salvage(sandbox->machine, &origin, err);
 }
 
 int sandbox_restart(struct sandbox *sandbox, bool from_disk, struct error *err)
@@ -341,8 +312,13 @@ int sandbox_restart(struct sandbox *sandbox, bool from_disk, struct error *err)
         return error_set(err, ERROR_CORRUPT,
                          "no state of sandbox %s is left; roll it back or remove it",
                          sandbox->id.text);
-    if ((from_disk ? restart_from_disk(sandbox, err)
-                   : go_back_to(sandbox, sandbox->base, false, err)) < 0)
+
+    AUTO_CHECKPOINT struct checkpoint *base =
+        from_disk && sandbox->machine ? disk_as_left(sandbox, err) : checkpoint_hold(sandbox->base);
+
+    /* One that was booted from a checkpoint's files at another size keeps that size. */
+    if (!base || relaunch(sandbox, base, from_disk || !shape_equal(&base->shape, &sandbox->shape),
+                          "the sandbox was restarted", err) < 0)
         return error_wrap(err, "restarting");
     sandbox_event_with(sandbox, "restarted", "from", from_disk ? "disk" : "checkpoint");
     return 0;

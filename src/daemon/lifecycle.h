@@ -40,5 +40,5 @@ int sandbox_update(struct sandbox *sandbox, const struct sandbox_change *change,
 struct sandbox *sandbox_create_scratch(struct sandbox *like, struct checkpoint *checkpoint,
                                        bool disk_only, struct error *err);
 
-/* Works in every state. The caller still releases its reference. */
+/* Fails only if it has been removed already. The caller still releases its reference. */
 int sandbox_destroy(struct sandbox *sandbox, struct error *err);

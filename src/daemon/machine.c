@@ -237,11 +237,18 @@ struct machine *machine_adopt(struct daemon *daemon, const struct id *id)
         buffer_printf(&text, "its VMM or the host stopped while no daemon was running");
         vmm_process_explain(folder, &text);
         error_set(&machine->end, ERROR_CRASHED, "%s", buffer_string(&text));
-    } else if (machine_ask(machine, &(struct machine_request){VMM_STATUS, .answer = &text}, &err) ==
-               0) {
-        machine->paused = wire_u64(buffer_bytes(&text), VMM_FIELD_PAUSED, 0);
     }
     return machine;
+}
+
+void machine_catch_up(struct machine *machine)
+{
+    AUTO_BUFFER struct buffer status = {0};
+    const struct machine_request request = {VMM_STATUS, .answer = &status, .is_slow = true};
+    struct error err;
+
+    if (machine_ask(machine, &request, &err) == 0)
+        machine->paused = wire_u64(buffer_bytes(&status), VMM_FIELD_PAUSED, 0);
 }
 
 static int fail_with_end(const struct machine *machine, struct error *err)
@@ -282,8 +289,8 @@ static int read_reply(struct machine *machine, const struct wire_reply *reply, s
 int machine_ask(struct machine *machine, const struct machine_request *request, struct error *err)
 {
     FIBER_LOCKED(&machine->asking);
-    int64_t deadline = daemon_deadline(
-        machine->daemon, request->type == VMM_SAVE ? SAVE_TIMEOUT_MS : ANSWER_TIMEOUT_MS);
+    int64_t deadline =
+        daemon_deadline(machine->daemon, request->is_slow ? SAVE_TIMEOUT_MS : ANSWER_TIMEOUT_MS);
     struct wire_reply reply = {0};
 
     if (send_request(machine, request, deadline, err) < 0)
@@ -321,7 +328,8 @@ int machine_connect(struct machine *machine, uint32_t port, struct error *err)
         return -1;
 
     FIBER_LOCKED(&machine->asking);
-    const struct machine_request request = {VMM_CONNECT, buffer_bytes(&value), &theirs, 1, NULL};
+    const struct machine_request request = {VMM_CONNECT, buffer_bytes(&value), &theirs,
+                                            .fd_count = 1};
     if (send_request(machine, &request, daemon_deadline(machine->daemon, ANSWER_TIMEOUT_MS), err) <
         0)
         return -1;

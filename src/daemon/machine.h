@@ -43,8 +43,11 @@ struct machine {
 /* Starts a jailed VMM with no guest. */
 struct machine *machine_spawn(struct daemon *daemon, struct error *err);
 
-/* Finds the VMM of an earlier daemon. If it is gone, the machine is dead. */
+/* Finds the VMM of an earlier daemon, without waiting. If it is gone, the machine is dead. */
 struct machine *machine_adopt(struct daemon *daemon, const struct id *id);
+
+/* Waits until an adopted VMM has done what it was last asked, and learns whether it is paused. */
+void machine_catch_up(struct machine *machine);
 
 struct machine *machine_hold(struct machine *machine);
 void machine_release(struct machine **machine);
@@ -70,6 +73,7 @@ struct machine_request {
     const int *fds;
     size_t fd_count;
     struct buffer *answer;
+    bool is_slow; /* it is a save, or may have to wait for one */
 };
 
 int machine_ask(struct machine *machine, const struct machine_request *request, struct error *err);

@@ -16,6 +16,7 @@
 #include "base/install.h"
 #include "base/unix.h"
 #include "daemon/api/server.h"
+#include "daemon/checkpoints.h"
 #include "daemon/images.h"
 #include "daemon/pools.h"
 #include "daemon/recovery.h"
@@ -165,6 +166,7 @@ static int serve(struct program *program, struct error *err)
         return -1;
     templates_prune(daemon);
     pools_start(daemon);
+    checkpoints_prune_periodic(daemon, NULL);
     server_start(daemon, program->listener_fd);
     log_info("hutchd %s is serving, with %s isolation; sandboxes kept: %zu", HUTCH_VERSION,
              daemon_isolation(daemon), daemon->sandbox_count);

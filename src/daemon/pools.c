@@ -58,7 +58,7 @@ static int add_machine(struct pool *pool, struct source *source, struct error *e
     return 0;
 }
 
-/* A name in the config may come to mean another checkpoint, so it is looked up each time. */
+/* A name may come to mean another checkpoint or template, so it is looked up each time. */
 static int refill_once(struct pool *pool, struct error *err)
 {
     AUTO_SOURCE struct source source = {0};
@@ -87,9 +87,12 @@ static void wait_to_retry(struct pool *pool)
 {
     int64_t deadline = clock_deadline(RETRY_MS);
 
-    /* A checkpoint that was missing may have just been made. Other failures need time. */
+    /*
+     * A checkpoint that was missing may have just been made. Other failures need time, and each
+     * launch raises the signal, so two pools that fail would keep each other trying.
+     */
     while (is_wanted(pool) && fiber_signal_wait(&pool->daemon->pools_changed, deadline) &&
-           pool->failure.code != ERROR_NOT_FOUND)
+           (!pool->request.checkpoint || pool->source.checkpoint))
         continue;
 }
 
@@ -99,10 +102,10 @@ static void keep_filled(void *argument)
     struct error err;
 
     while (is_wanted(pool)) {
-        if (pool->source.checkpoint && pool->ready >= pool->size) {
-            fiber_signal_wait(&pool->daemon->pools_changed, NO_DEADLINE);
-        } else if (refill_once(pool, &err) == 0) {
+        if (refill_once(pool, &err) == 0) {
             pool->failure.code = ERROR_NONE;
+            if (is_wanted(pool) && pool->source.checkpoint && pool->ready >= pool->size)
+                fiber_signal_wait(&pool->daemon->pools_changed, NO_DEADLINE);
         } else if (is_wanted(pool)) {
             if (err.code != pool->failure.code)
                 log_warning("pool \"%s\" cannot be filled: %s", pool->name, err.message);

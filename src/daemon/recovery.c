@@ -21,11 +21,6 @@ struct adoption {
     struct stored_sandbox row;
 };
 
-struct stray {
-    struct daemon *daemon;
-    struct id id;
-};
-
 static void collect_row(const struct stored_sandbox *row, void *context)
 {
     struct rows *all = context;
@@ -56,12 +51,14 @@ static void adopt(void *argument)
     if (id_is_set(&adoption->row.machine)) {
         machine = machine_adopt(sandbox->daemon, &adoption->row.machine);
         sandbox_load_guest(machine, details);
+        machine_catch_up(machine);
     }
     if (base && !adoption->row.base_is_older) {
         sandbox_attach(sandbox, TAKE(machine), base, NULL);
     } else {
         /* The machine's disk writes were made over a base that is gone. */
         sandbox_set_base(sandbox, base);
+        sandbox->base_is_older = true;
         sandbox_mark_crashed(sandbox, "the host stopped before its newest state was on disk");
     }
     fiber_unlock(&sandbox->lock);
@@ -73,13 +70,6 @@ static bool is_needed(const struct rows *all, const struct id *machine)
         if (id_equal(&all->rows[i].machine, machine))
             return true;
     return false;
-}
-
-static void end_stray(void *argument)
-{
-    AUTO_FREE struct stray *stray = argument;
-
-    machine_discard(&(struct machine *){machine_adopt(stray->daemon, &stray->id)});
 }
 
 int recovery_start(struct daemon *daemon, struct error *err)
@@ -105,12 +95,8 @@ int recovery_start(struct daemon *daemon, struct error *err)
         fiber_group_spawn(&daemon->adoptions, adopt, adoption);
     }
     for (size_t i = 0; i < folder_count; i++)
-        if (!is_needed(&all, &folders[i])) {
-            struct stray *stray = NEW(struct stray);
-
-            *stray = (struct stray){daemon, folders[i]};
-            fiber_group_spawn(&daemon->chores, end_stray, stray);
-        }
+        if (!is_needed(&all, &folders[i]))
+            machine_discard(&(struct machine *){machine_adopt(daemon, &folders[i])});
     free(all.rows);
 
     int64_t deadline = daemon_deadline(daemon, ADOPTION_WAIT_MS);
@@ -128,6 +114,7 @@ struct winding_down {
 
 static int wind_down(struct sandbox *sandbox, bool hibernate, struct error *err)
 {
+    fiber_unlock(fiber_lock(&sandbox->checkpointing));
     fiber_unlock(fiber_lock(&sandbox->lock));
     if (sandbox->state == SANDBOX_REMOVED)
         return 0;

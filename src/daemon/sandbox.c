@@ -236,6 +236,7 @@ void sandbox_attach(struct sandbox *sandbox, struct machine *machine, struct che
     }
     sandbox->machine = machine;
     sandbox->crash_reason[0] = '\0';
+    sandbox->base_is_older = false;
     sandbox_set_base(sandbox, base);
     if (!machine) {
         sandbox_move(sandbox, SANDBOX_HIBERNATED);

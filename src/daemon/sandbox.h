@@ -34,12 +34,12 @@ struct sandbox {
     int64_t created_ms;
     int64_t expires_ms; /* wall time; 0 for never */
     struct id parent;   /* the sandbox that it was forked from */
-    struct id periodic; /* the newest of its periodic checkpoints */
     bool scratch;       /* the daemon's own: not listed, stored or logged */
 
     enum sandbox_state state;
     char crash_reason[256];
     struct checkpoint *base;
+    bool base_is_older;      /* a power cut took its state, and it has not been restarted since */
     struct machine *machine; /* stays after a crash, for its disk and console */
 
     struct fiber_lock lock;          /* held while it moves between states */

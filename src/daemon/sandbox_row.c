@@ -24,7 +24,6 @@ static json_object *encode(const struct sandbox *sandbox, const struct machine *
     json_put_int(details, "created_ms", sandbox->created_ms);
     json_put_int(details, "expires_ms", sandbox->expires_ms);
     json_put_string(details, "parent", sandbox->parent.text);
-    json_put_string(details, "periodic", sandbox->periodic.text);
     if (machine) {
         json_put_string(details, "kernel_digest", machine->kernel_digest);
         json_put_int(details, "agent_version", machine->agent_version);
@@ -50,6 +49,7 @@ int sandbox_store(struct sandbox *sandbox, struct machine *machine, struct check
         .id = sandbox->id,
         .machine = machine ? machine->id : NO_ID,
         .base = base,
+        .base_is_older = sandbox->base_is_older && !machine,
         .details = details,
     };
     if (store_sandbox_put(sandbox->daemon->store, &row, !machine, err) < 0)
@@ -95,7 +95,6 @@ struct sandbox *sandbox_load(struct daemon *daemon, const struct stored_sandbox 
     sandbox->created_ms = json_get_int(details, "created_ms");
     sandbox->expires_ms = json_get_int(details, "expires_ms");
     id_parse(json_get_string(details, "parent"), &sandbox->parent);
-    id_parse(json_get_string(details, "periodic"), &sandbox->periodic);
     return sandbox;
 }
 

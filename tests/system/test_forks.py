@@ -9,6 +9,18 @@ from support.counter import Counter
 
 MIB = 1 << 20
 
+# Stamps each page of 24 MiB with the number of its round, and dies at one that lacks the last.
+# Once there is a file `stop`, it makes one more whole round.
+STAMPER = r"""
+    $| = 1;
+    vec($memory, $_ * 1024, 32) = 1 for reverse 0 .. 6143;
+    print "ready";
+    for (my ($round, $last) = (1, 0); !$last; $round++) {
+        $last = -e "stop";
+        vec($memory, $_ * 1024, 32)++ == $round or die "page $_ in round $round" for 0 .. 6143;
+    }
+"""
+
 # Every size but the default boots a template of its own.
 SHAPES = [
     pytest.param({}, 3, id="default"),
@@ -104,6 +116,26 @@ def test_a_checkpoint_stores_what_changed(sandbox):
     sandbox.run("dd if=/dev/shm/data of=data bs=1M oflag=direct status=none")
     assert 8 * MIB <= sandbox.checkpoint()["disk_bytes"] < 9 * MIB
     assert sandbox.checkpoint()["size_bytes"] < 3 * MIB
+
+
+def test_memory_that_is_written_during_a_checkpoint_is_saved_as_of_one_instant(
+    sandbox, make_sandbox, host
+):
+    stamper = f"processes/{sandbox.post('processes', argv=['perl', '-e', STAMPER])['id']}"
+    wait_until(lambda: sandbox.get(stamper)["stdout_bytes"], "it to fill its memory")
+    checkpoint = sandbox.checkpoint()
+    assert 24 * MIB <= checkpoint["memory_bytes"] < 48 * MIB
+
+    if host.emulated:  # its kernel is new enough to copy while the guest runs
+        newest = f"$(ls -t {host.state}/data/*.memory | head -1)"
+        assert int(host.run(f"stat -c %s {newest}")) > checkpoint["memory_bytes"], "it is sparse"
+
+    def finish(box):
+        box.write("stop", "")
+        return box.post(f"{stamper}/wait")["exit_code"]
+
+    assert finish(sandbox) == 0
+    assert finish(make_sandbox(checkpoint=checkpoint["id"])) == 0
 
 
 def test_a_checkpoint_outlives_its_sandbox_and_its_clones_outlive_it(api, make_sandbox):

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import wait_until
@@ -56,6 +57,27 @@ def test_a_lease_can_be_taken_up_again_after_a_restart(daemon, api, make_sandbox
     wait_until(lambda: not api.list("sandboxes"), "the sandbox to go with its lease", timeout=30)
 
 
+def test_a_daemon_that_stops_finishes_a_checkpoint_and_records_its_key(daemon, api, host, sandbox):
+    target, key = f"{sandbox.url}/checkpoints", {"Idempotency-Key": sandbox.id}
+    sandbox.post("pause")
+    (folder,), pid = host.machines(sandbox), host.vmm_pid(sandbox)
+    host.run(f"kill -STOP {pid}")
+    logged = daemon.log_path.stat().st_size
+
+    def thaw():
+        wait_until(lambda: "stopping" in daemon.log(logged), "the daemon to begin to stop")
+        host.run(f"kill -CONT {pid}")
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(api.request, "POST", target, headers=key)
+        wait_until(lambda: ".memory" in host.run(f"ls {folder}"), "the save to begin")
+        pool.submit(thaw)
+        daemon.restart()
+
+    assert len(api.list("checkpoints")) == 1
+    assert "Idempotent-Replayed" in api.request("POST", target, headers=key).headers
+
+
 def test_a_second_daemon_on_the_same_state_is_refused(daemon, sandbox):
     second = subprocess.run(
         [*daemon.command, "--socket", daemon.scratch / "other.sock"], capture_output=True, text=True
@@ -76,12 +98,17 @@ def test_sigterm_hibernates_so_that_sandboxes_return_after_a_reboot(daemon, sand
     assert sandbox.run("cat note") == "kept"
 
 
-def test_an_acknowledged_checkpoint_survives_a_power_cut(daemon, sandbox):
+def test_an_acknowledged_checkpoint_survives_a_power_cut(daemon, api, sandbox):
     counter = Counter(sandbox)
     sandbox.run("echo kept >note")
+    (unsynced,) = sandbox.fork()
     sandbox.checkpoint(name="safe")
     daemon.cut_power()
     daemon.start()
+
+    api.patch(unsynced.url, {"labels": {"stored": "again"}})
+    daemon.restart()
+    assert unsynced.state == "crashed", "an older state never passes for its own"
 
     restored = daemon.create(checkpoint="safe")
     assert counter.read(restored) > 0

@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from support import Sandbox, wait_until
 from support.counter import Counter
 
@@ -9,6 +10,10 @@ from support.counter import Counter
 def kill_vmm(host, sandbox):
     host.run(f"kill -9 {host.vmm_pid(sandbox)}")
     wait_until(lambda: sandbox.state == "crashed", "the crash to be noticed")
+
+
+def monotonic_s(sandbox):
+    return int(sandbox.run(["grep", "-m1", "^now at", "/proc/timer_list"]).split()[2]) / 1e9
 
 
 def test_rollback_restores_memory_and_disk_under_the_same_id(sandbox, host):
@@ -48,7 +53,9 @@ def test_hibernation_ends_the_vmm_and_a_request_brings_all_back(sandbox, host):
     counter = Counter(sandbox)
     identity = "cat /proc/sys/kernel/{hostname,random/boot_id}"
     before = sandbox.run(identity)
+    began, monotonic_before = time.time(), monotonic_s(sandbox)
     assert sandbox.post("hibernate")["state"] == "hibernated"
+    slept = time.time()
     wait_until(lambda: not host.machines(sandbox), "its machine to go")
 
     assert counter.read(sandbox.fork()[0]) > 0
@@ -57,6 +64,8 @@ def test_hibernation_ends_the_vmm_and_a_request_brings_all_back(sandbox, host):
     asked = time.time()
     guest_time = float(sandbox.run(["date", "+%s.%N"]))
     assert asked - 1 < guest_time < time.time() + 1
+    passed = monotonic_s(sandbox) - monotonic_before
+    assert 0 < passed < (slept - began) + (time.time() - asked), "monotonic time stood still"
     assert counter.read(sandbox) > 0
     assert sandbox.run(identity) == before
 
@@ -112,6 +121,15 @@ def test_a_crashed_guest_restarts_from_its_disk(hutch, sandbox, host):
     assert sandbox.state == "running"
     assert sandbox.run("cat early late; ls /dev/shm").split() == ["early", "late"]
     assert sandbox.fork()[0].run("cat late") == "late"
+
+
+@pytest.mark.long
+def test_a_grown_sandbox_keeps_its_size_when_it_restarts(sandbox, make_sandbox, host):
+    sandbox.run("echo kept >note; touch /dev/shm/lost")
+    grown = make_sandbox(checkpoint=sandbox.checkpoint()["id"], disk_only=True, memory_mib=640)
+    kill_vmm(host, grown)
+    assert grown.post("restart", **{"from": "checkpoint"})["memory_mib"] == 640
+    assert grown.run("cat note; ls /dev/shm") == "kept"
 
 
 def test_disk_only_boots_a_checkpoint_s_files_in_a_larger_machine(api, hutch, sandbox):

@@ -87,6 +87,9 @@ int idempotency_claim(struct call *call, struct error *err)
         return replay(call, claim, first->value, err);
     LIST_INSERT_HEAD(&claims, claim, link);
     call->exchange->claim = TAKE(claim);
+
+    /* A daemon that stops must not do the work and then leave without a record of it. */
+    fiber_group_enter(&call->daemon->chores);
     return 0;
 }
 
@@ -121,4 +124,5 @@ void idempotency_release(struct call *call)
         return;
     LIST_REMOVE(claim, link);
     fiber_signal_raise(&claim_released);
+    fiber_group_leave(&call->daemon->chores);
 }
