@@ -109,10 +109,15 @@ static int decode_level(struct egress_policy *policy, struct bytes record, struc
     if (!wire_is_valid(record))
         return error_set(err, ERROR_INVALID, "the network policy is cut short");
     policy->allows_all = wire_u64(record, TAG_ALLOWS_ALL, false);
-    while (wire_next(&record, &field))
-        if ((field.tag == TAG_ALLOW || field.tag == TAG_IMPLIED || field.tag == TAG_DENY) &&
-            decode_rule(policy, &field, err) < 0)
+    for (size_t rules = 0; wire_next(&record, &field);) {
+        if (field.tag != TAG_ALLOW && field.tag != TAG_IMPLIED && field.tag != TAG_DENY)
+            continue;
+        /* Repeats take time but no room, so the lists' own limits would never stop them. */
+        if (++rules > (size_t)2 * EGRESS_MAX_RULES)
+            return error_set(err, ERROR_INVALID, "the network policy has too many rules");
+        if (decode_rule(policy, &field, err) < 0)
             return -1;
+    }
     return 0;
 }
 

@@ -37,6 +37,22 @@ static bool grants(const struct egress_rule *rule, const struct egress_target *t
     return egress_rule_covers(rule, target);
 }
 
+/* One site often answers on several ports, so a limit on any of a secret's ports counts for all. */
+static bool gives_way(const struct egress_policy *policy, const struct egress_rule *implied,
+                      const struct egress_host *host)
+{
+    struct egress_target shared = {.host = *host};
+
+    for (const struct egress_rule *rule = policy->allow.items; is_in(rule, &policy->allow);
+         rule++) {
+        shared.port = MAX(rule->first_port, implied->first_port);
+        if (egress_rule_limits_http(rule) && shared.port <= implied->last_port &&
+            grants(rule, &shared))
+            return true;
+    }
+    return false;
+}
+
 /* One with no HTTP limits comes first, and an implied one last. */
 static const struct egress_rule *best_grant(const struct egress_policy *policy,
                                             const struct egress_target *target)
@@ -44,7 +60,7 @@ static const struct egress_rule *best_grant(const struct egress_policy *policy,
     const struct egress_rule *rule, *best = NULL;
 
     for (rule = policy->allow.items; is_in(rule, &policy->allow); rule++) {
-        if (!grants(rule, target))
+        if (!grants(rule, target) || (rule->implied && gives_way(policy, rule, &target->host)))
             continue;
         if (!rule->implied && !egress_rule_limits_http(rule))
             return rule;

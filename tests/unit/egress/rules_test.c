@@ -276,6 +276,34 @@ static void a_secrets_host_keeps_its_http_limits(void **state)
     assert_int_equal(json_length(shown), 1);
 }
 
+static void a_secrets_other_ports_are_no_way_round_its_http_limits(void **state)
+{
+    struct error err;
+
+    (void)state;
+    fill(&policy, LIST("GET " HOST ":443", HOST ":22", "GET *.example.org:443"), NULL);
+    assert_ok(egress_policy_imply(&policy, HOST, &err), &err);
+    assert_ok(egress_policy_imply(&policy, "a.example.org", &err), &err);
+    assert_ok(egress_policy_imply(&policy, "b.example.org:8443", &err), &err);
+    assert_true(may("GET", "/") && !may("POST", "/"));
+    assert_false(judge(HOST ":8443").allowed || judge("a.example.org:8443").allowed);
+    assert_true(judge(HOST ":22").allowed && judge("b.example.org:8443").allowed);
+}
+
+static void a_policy_on_the_wire_cannot_repeat_a_rule_without_end(void **state)
+{
+    AUTO_BUFFER struct buffer record = {0};
+    AUTO_POLICY struct egress_policy decoded = {0};
+    struct error err;
+
+    (void)state;
+    fill(&policy, LIST(HOST), NULL);
+    for (size_t i = 0; i <= (size_t)2 * EGRESS_MAX_RULES; i++)
+        egress_policy_encode(&policy, &record);
+    assert_int_equal(egress_policy_decode(&decoded, buffer_bytes(&record), &err), -1);
+    assert_error(&err, ERROR_INVALID, "too many rules");
+}
+
 static void the_ceiling_narrows_every_verdict(void **state)
 {
     struct error err;
@@ -379,6 +407,8 @@ int main(void)
         cmocka_unit_test(an_allowed_path_cannot_be_escaped),
         cmocka_unit_test(a_denied_path_cannot_be_disguised),
         cmocka_unit_test(a_secrets_host_keeps_its_http_limits),
+        cmocka_unit_test(a_secrets_other_ports_are_no_way_round_its_http_limits),
+        cmocka_unit_test(a_policy_on_the_wire_cannot_repeat_a_rule_without_end),
         cmocka_unit_test(the_ceiling_narrows_every_verdict),
         cmocka_unit_test(random_policies_agree_with_sets_after_a_trip_on_the_wire),
     };
