@@ -10,7 +10,6 @@
 #include <resolv.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -240,6 +239,13 @@ static void connections_past_the_limit_are_reset(void **state)
     }
 }
 
+/* A user namespace would not do: the kernel lets no BPF program of this kind be loaded there. */
+static void steering_is_tested_only_as_root(void **state)
+{
+    (void)state;
+    skip();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -250,13 +256,10 @@ int main(void)
         cmocka_unit_test(every_refusal_is_a_reset),
         cmocka_unit_test(udp_has_no_route),
     };
+    const struct CMUnitTest without_root[] = {cmocka_unit_test(steering_is_tested_only_as_root)};
 
-    /* A user namespace would not do: the kernel lets no BPF program of this kind be loaded there.
-     */
-    if (unshare(CLONE_NEWNET) < 0) {
-        perror("not run, since only root can test steering natively: unshare");
-        return 0;
-    }
+    if (unshare(CLONE_NEWNET) < 0)
+        return cmocka_run_group_tests(without_root, NULL, NULL);
     alarm(120);
     return cmocka_run_group_tests(tests, start, NULL);
 }
