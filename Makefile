@@ -25,7 +25,7 @@ TSAN := -O1 -g -fsanitize=thread
 
 # Each program keeps only the libraries that it uses.
 LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap -lssl -lcrypto \
-	-larchive -lz -lzstd -lxxhash -linih -lext2fs -lcom_err -lm
+	-larchive -lz -lzstd -lxxhash -linih -lcares -lext2fs -lcom_err -lm
 # The shared libarchive brings 14 libraries for formats other than tar, which slow every start.
 CLI_LIBS := $(patsubst -larchive,-l:libarchive.a -lacl,$(LIBS))
 # One VMM starts for each sandbox, and a static one starts sooner and has fewer private pages.

@@ -29,6 +29,7 @@ tags:
   - {name: files, description: Files and trees.}
   - {name: code, description: Cells in a persistent interpreter.}
   - {name: ports, description: TCP ports of a guest.}
+  - {name: network, description: What sandboxes may reach; and secrets.}
   - {name: review, description: What happened in a sandbox.}
 
 paths:
@@ -811,6 +812,88 @@ paths:
           description: Raw bytes follow in both directions, and either side may half-close.
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/sandboxes/{id}/network:
+    parameters:
+      - $ref: "#/components/parameters/SandboxId"
+    get:
+      tags: [network]
+      operationId: getNetwork
+      summary: Read a sandbox's network policy
+      responses:
+        "200":
+          description: The policy.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Network"}}
+        default: {$ref: "#/components/responses/Failure"}
+    put:
+      tags: [network]
+      operationId: putNetwork
+      summary: Replace a sandbox's network policy
+      description: |
+        By the reply, connections that it does not allow have been closed. It does not wake the sandbox.
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/PutNetwork"}}
+      responses:
+        "200":
+          description: The policy, with its rules in their normal form.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Network"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/secrets:
+    get:
+      tags: [network]
+      operationId: listSecrets
+      summary: List the caller's secrets
+      responses:
+        "200":
+          description: All of them, without their values.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Secrets"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/secrets/{name}:
+    parameters:
+      - name: name
+        in: path
+        required: true
+        description: It is also the name of the guest's variable.
+        schema: {type: string, pattern: "^[A-Za-z_][A-Za-z0-9_]{0,62}$"}
+    put:
+      tags: [network]
+      operationId: putSecret
+      summary: Store or rotate a secret
+      description: |
+        By the reply, running sandboxes that name it use the new value and hosts.
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/PutSecret"}}
+      responses:
+        "200":
+          description: The secret, without its value.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Secret"}}
+        default: {$ref: "#/components/responses/Failure"}
+    get:
+      tags: [network]
+      operationId: getSecret
+      summary: Describe a secret
+      responses:
+        "200":
+          description: The secret, without its value.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Secret"}}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      tags: [network]
+      operationId: removeSecret
+      summary: Remove a secret
+      responses:
+        "204":
+          description: It is gone, and so is the access that came with it.
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/sandboxes/{id}/diff:
     parameters:
       - $ref: "#/components/parameters/SandboxId"
@@ -1075,7 +1158,8 @@ components:
       type: object
       additionalProperties: false
       required:
-        [version, isolation, ready, error, started_at, kernel, protections, defaults, limits]
+        [version, isolation, ready, error, started_at, kernel, protections, defaults, network,
+         limits]
       properties:
         version: {type: string}
         isolation: {$ref: "#/components/schemas/Isolation"}
@@ -1088,6 +1172,7 @@ components:
           type: array
           items: {type: string}
         defaults: {$ref: "#/components/schemas/Defaults"}
+        network: {$ref: "#/components/schemas/NetworkInfo"}
         limits: {type: object, additionalProperties: {type: integer}}
     Defaults:
       type: object
@@ -1168,7 +1253,7 @@ components:
       required:
         [id, name, state, isolation, image, cpus, memory_mib, disk_mib, env, labels, parent,
          checkpoint, created_at, ttl_s, expires_at, on_expiry, idle_pause_s, idle_hibernate_s,
-         checkpoint_every_s, lease, crash_reason]
+         checkpoint_every_s, lease, network, crash_reason]
       properties:
         id: {$ref: "#/components/schemas/Id"}
         name: {type: [string, "null"]}
@@ -1194,6 +1279,7 @@ components:
         idle_hibernate_s: {$ref: "#/components/schemas/Seconds"}
         checkpoint_every_s: {$ref: "#/components/schemas/Seconds"}
         lease: {$ref: "#/components/schemas/OptionalId"}
+        network: {$ref: "#/components/schemas/Network"}
         crash_reason: {type: [string, "null"]}
     SandboxPage:
       type: object
@@ -1232,6 +1318,7 @@ components:
         idle_hibernate_s: {$ref: "#/components/schemas/Seconds"}
         checkpoint_every_s: {$ref: "#/components/schemas/Seconds"}
         lease: {$ref: "#/components/schemas/Lease"}
+        network: {$ref: "#/components/schemas/PutNetwork"}
     UpdateSandbox:
       type: object
       additionalProperties: false
@@ -1245,6 +1332,7 @@ components:
         idle_hibernate_s: {$ref: "#/components/schemas/Seconds"}
         checkpoint_every_s: {$ref: "#/components/schemas/Seconds"}
         lease: {$ref: "#/components/schemas/Lease"}
+        network: {$ref: "#/components/schemas/PutNetwork"}
     ForkSandbox:
       type: object
       additionalProperties: false
@@ -1258,6 +1346,7 @@ components:
         idle_hibernate_s: {$ref: "#/components/schemas/Seconds"}
         checkpoint_every_s: {$ref: "#/components/schemas/Seconds"}
         lease: {$ref: "#/components/schemas/Lease"}
+        network: {$ref: "#/components/schemas/PutNetwork"}
     RollBack:
       type: object
       additionalProperties: false
@@ -1398,7 +1487,11 @@ components:
       maximum: 255
     Signal: {type: [integer, "null"], minimum: 1, maximum: 64}
     Denied:
-      description: Hosts that the network policy kept the command from.
+      description: Hosts that the network policy denied to any of the sandbox's processes meanwhile.
+      type: array
+      items: {type: string}
+    WouldAllow:
+      description: Rules that would permit what was denied, where any would.
       type: array
       items: {type: string}
     Terminal:
@@ -1473,7 +1566,7 @@ components:
       additionalProperties: false
       required:
         [stdout, stderr, exit_code, signal, timed_out, oom_killed, disk_full, truncated,
-         rolled_back, denied, duration_ms, process]
+         rolled_back, denied, would_allow, duration_ms, process]
       properties:
         stdout: {type: string}
         stderr: {type: string}
@@ -1485,6 +1578,7 @@ components:
         truncated: {type: boolean, description: A stream was longer than `max_output_bytes`.}
         rolled_back: {type: boolean}
         denied: {$ref: "#/components/schemas/Denied"}
+        would_allow: {$ref: "#/components/schemas/WouldAllow"}
         duration_ms: {$ref: "#/components/schemas/Count"}
         process: {$ref: "#/components/schemas/Count"}
     Process:
@@ -1562,7 +1656,7 @@ components:
       additionalProperties: false
       required:
         [type, exit_code, signal, timed_out, oom_killed, disk_full, truncated, rolled_back, denied,
-         duration_ms, process]
+         would_allow, duration_ms, process]
       properties:
         type: {const: exit}
         exit_code: {$ref: "#/components/schemas/ExitCode"}
@@ -1573,6 +1667,7 @@ components:
         truncated: {type: boolean, description: A stream was longer than `max_output_bytes`.}
         rolled_back: {type: boolean}
         denied: {$ref: "#/components/schemas/Denied"}
+        would_allow: {$ref: "#/components/schemas/WouldAllow"}
         duration_ms: {$ref: "#/components/schemas/Count"}
         process: {$ref: "#/components/schemas/Count"}
     OutputEndEvent:
@@ -1665,7 +1760,7 @@ components:
       additionalProperties: false
       required:
         [stdout, stderr, results, error, execution_count, timed_out, oom_killed, truncated,
-         context_lost, duration_ms]
+         context_lost, denied, would_allow, duration_ms]
       properties:
         stdout: {type: string}
         stderr: {type: string}
@@ -1676,6 +1771,8 @@ components:
         oom_killed: {type: boolean}
         truncated: {type: boolean, description: Some output or a result was left out.}
         context_lost: {type: boolean, description: "The interpreter died, and its variables are gone."}
+        denied: {$ref: "#/components/schemas/Denied"}
+        would_allow: {$ref: "#/components/schemas/WouldAllow"}
         duration_ms: {$ref: "#/components/schemas/Count"}
     CellValue:
       type: object
@@ -1718,7 +1815,8 @@ components:
       type: object
       additionalProperties: false
       required:
-        [type, error, execution_count, timed_out, oom_killed, truncated, context_lost, duration_ms]
+        [type, error, execution_count, timed_out, oom_killed, truncated, context_lost, denied,
+         would_allow, duration_ms]
       properties:
         type: {const: done}
         error: {$ref: "#/components/schemas/CellError"}
@@ -1727,6 +1825,8 @@ components:
         oom_killed: {type: boolean}
         truncated: {type: boolean, description: Some output or a result was left out.}
         context_lost: {type: boolean, description: "The interpreter died, and its variables are gone."}
+        denied: {$ref: "#/components/schemas/Denied"}
+        would_allow: {$ref: "#/components/schemas/WouldAllow"}
         duration_ms: {$ref: "#/components/schemas/Count"}
     Context:
       type: object
@@ -1744,6 +1844,94 @@ components:
         contexts: {type: array, items: {$ref: "#/components/schemas/Context"}}
 
     # ---- Review
+
+    Rule:
+      description: |
+        `[METHOD,... ]HOST[:PORTS][ /PATH ...]`, the same as an object, or `@GROUP`. network.md has
+        the forms.
+      oneOf:
+        - {type: string}
+        - {$ref: "#/components/schemas/RuleObject"}
+    RuleObject:
+      type: object
+      additionalProperties: false
+      required: [host]
+      properties:
+        host: {type: string}
+        port: {type: [integer, string, "null"], description: A port or `FIRST-LAST`. By default all.}
+        methods: {type: [array, "null"], items: {type: string}}
+        paths: {type: [array, "null"], items: {type: string}}
+    Rules: {type: array, items: {$ref: "#/components/schemas/Rule"}}
+    Network:
+      type: object
+      additionalProperties: false
+      required: [allow, deny, secrets]
+      properties:
+        allow: {$ref: "#/components/schemas/Rules"}
+        deny: {$ref: "#/components/schemas/Rules"}
+        secrets: {type: array, items: {type: string}}
+    PutNetwork:
+      description: A whole policy. A list that is left out is empty, so `{}` is no network.
+      type: [object, "null"]
+      additionalProperties: false
+      properties:
+        allow: {type: [array, "null"], items: {$ref: "#/components/schemas/Rule"}}
+        deny: {type: [array, "null"], items: {$ref: "#/components/schemas/Rule"}}
+        secrets:
+          description: Each allows its hosts, and puts a placeholder in the variable of its name.
+          type: [array, "null"]
+          maxItems: 16
+          items: {type: string}
+    NetworkInfo:
+      description: What the operator has set.
+      type: object
+      additionalProperties: false
+      required: [groups, ceiling_allow, ceiling_deny, host_ports, bandwidth_kib_per_s]
+      properties:
+        groups: {type: object, additionalProperties: {$ref: "#/components/schemas/Rules"}}
+        ceiling_allow: {$ref: "#/components/schemas/Rules"}
+        ceiling_deny: {$ref: "#/components/schemas/Rules"}
+        host_ports: {$ref: "#/components/schemas/Rules"}
+        bandwidth_kib_per_s: {type: integer, minimum: 0, description: 0 is no limit.}
+    SecretHost:
+      description: |
+        With neither `header` nor `user` the value is sent as `Authorization: Bearer VALUE`.
+      type: object
+      additionalProperties: false
+      required: [host]
+      properties:
+        host: {type: string, description: "An exact `HOST[:PORT]`."}
+        header: {type: [string, "null"], description: "Send `HEADER: VALUE`."}
+        prefix: {type: [string, "null"], description: "Send `HEADER: PREFIX VALUE`."}
+        user: {type: [string, "null"], description: Send Basic credentials with this user name.}
+    Secret:
+      type: object
+      additionalProperties: false
+      required: [name, hosts, updated_at]
+      properties:
+        name: {type: string}
+        hosts: {type: array, items: {$ref: "#/components/schemas/SecretHost"}}
+        updated_at: {$ref: "#/components/schemas/Time"}
+    Secrets:
+      type: object
+      additionalProperties: false
+      required: [secrets]
+      properties:
+        secrets: {type: array, items: {$ref: "#/components/schemas/Secret"}}
+    PutSecret:
+      description: A new secret needs both. For one that exists, what is left out stays.
+      type: object
+      additionalProperties: false
+      properties:
+        value: {type: [string, "null"], writeOnly: true}
+        hosts:
+          type: [array, "null"]
+          minItems: 1
+          maxItems: 32
+          items:
+            oneOf:
+              - {type: string}
+              - {$ref: "#/components/schemas/SecretHost"}
 
     Diff:
       type: object
@@ -1836,6 +2024,10 @@ components:
             | `file_moved` | `path`, `destination` |
             | `file_removed` | `path` |
             | `port_connected` | `port` |
+            | `network` | `allow`, `deny`, `secrets` |
+            | `connection` | `host`, `port`, `verdict`, `rule`, `reason`, `method`, `path`, `secret`, `sent_bytes`, `received_bytes`, `duration_ms` |
+            | `connections_unlogged` | `count` |
+            | `gateway_failed` | `reason` |
 
             A background process's `exit` is logged when a request first sees it.
           enum:
@@ -1862,6 +2054,10 @@ components:
             - file_moved
             - file_removed
             - port_connected
+            - network
+            - connection
+            - connections_unlogged
+            - gateway_failed
         image: {type: string}
         parent: {$ref: "#/components/schemas/OptionalId"}
         checkpoint: {$ref: "#/components/schemas/OptionalId"}
@@ -1870,7 +2066,7 @@ components:
         save_us: {$ref: "#/components/schemas/Count"}
         sync_us: {$ref: "#/components/schemas/Count"}
         children: {type: array, items: {$ref: "#/components/schemas/Id"}}
-        reason: {type: string}
+        reason: {type: [string, "null"]}
         from: {enum: [disk, checkpoint]}
         process: {type: [integer, "null"], description: Null if the command was not started.}
         command: {type: [string, "null"]}
@@ -1888,8 +2084,19 @@ components:
         context: {type: string}
         code: {type: string}
         exception: {type: [string, "null"]}
-        path: {type: string}
+        path: {type: [string, "null"]}
         destination: {type: string}
         size_bytes: {$ref: "#/components/schemas/Count"}
         complete: {type: boolean}
         port: {$ref: "#/components/schemas/Count"}
+        allow: {$ref: "#/components/schemas/Rules"}
+        deny: {$ref: "#/components/schemas/Rules"}
+        secrets: {type: array, items: {type: string}}
+        host: {type: [string, "null"], description: Null if the guest gave no valid one.}
+        verdict: {enum: [allowed, denied, failed, revoked]}
+        rule: {type: [string, "null"]}
+        method: {type: [string, "null"]}
+        secret: {type: [string, "null"], description: The name of one that was sent.}
+        sent_bytes: {$ref: "#/components/schemas/Count"}
+        received_bytes: {$ref: "#/components/schemas/Count"}
+        count: {$ref: "#/components/schemas/Count"}

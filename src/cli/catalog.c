@@ -34,6 +34,12 @@ static const struct section checkpoints = {
                                     &command_checkpoints_export, &command_checkpoints_import, NULL},
 };
 
+static const struct section networking = {
+    "Network",
+    (const struct command *const[]){&command_network, &command_secret_set, &command_secret_ls,
+                                    &command_secret_rm, NULL},
+};
+
 static const struct section watching = {
     "Looking inside",
     (const struct command *const[]){&command_ps, &command_logs, &command_attach, &command_wait,
@@ -48,8 +54,8 @@ static const struct section operating = {
                                     &command_df, &command_verify, NULL},
 };
 
-const struct section *const catalog[] = {&running,  &sandboxes, &checkpoints, &files,
-                                         &watching, &operating, NULL};
+const struct section *const catalog[] = {&running, &sandboxes, &checkpoints, &networking,
+                                         &files,   &watching,  &operating,   NULL};
 
 /* Offers each name to `suggestion` on the way. */
 static const struct command *find_named(struct suggestion *suggestion)

@@ -29,7 +29,7 @@ struct option_spec {
 };
 
 enum {
-    MAX_OPTION_GROUPS = 10
+    MAX_OPTION_GROUPS = 12
 };
 
 struct syntax {

@@ -315,14 +315,39 @@ int session_relay(const struct session *session, struct exchange *stream, int *s
     return 0;
 }
 
-int session_explain_exit(json_object *outcome)
+/* A guest chose the text, and people will paste it into a shell. */
+static void append_quoted(struct buffer *out, const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyz0123456789.:_-";
+    const char *quote = word[strspn(word, plain)] ? "'" : "";
+
+    buffer_printf(out, "%s", quote);
+    for (; *word; word++)
+        buffer_printf(out, "%.*s", *word == '\'' ? 4 : 1, *word == '\'' ? "'\\''" : word);
+    buffer_printf(out, "%s", quote);
+}
+
+void session_explain_denials(json_object *outcome)
 {
     json_object *denied = json_get(outcome, "denied", json_type_array);
-    int64_t code = json_get_int(outcome, "exit_code");
+    json_object *rules = json_get(outcome, "would_allow", json_type_array);
+    AUTO_BUFFER struct buffer flags = {0};
 
     for (size_t i = 0; i < json_length(denied); i++)
         output_note("the network policy denied %s",
                     json_object_get_string(json_object_array_get_idx(denied, i)));
+    for (size_t i = 0; i < json_length(rules); i++) {
+        buffer_printf(&flags, " --allow ");
+        append_quoted(&flags, json_object_get_string(json_object_array_get_idx(rules, i)));
+    }
+    if (flags.size > 0)
+        output_note("to permit that, add:%s", buffer_string(&flags));
+}
+
+int session_explain_exit(json_object *outcome)
+{
+    int64_t code = json_get_int(outcome, "exit_code");
+
     if (json_get_bool(outcome, "oom_killed"))
         output_note("the sandbox ran out of memory, and a process was killed; see --memory");
     if (json_get_bool(outcome, "disk_full"))
@@ -331,6 +356,7 @@ int session_explain_exit(json_object *outcome)
         output_note("the command timed out");
     if (json_get_bool(outcome, "rolled_back"))
         output_note("the sandbox was rolled back to before the command");
+    session_explain_denials(outcome);
     return json_get_bool(outcome, "timed_out") ? STATUS_TIMED_OUT
                                                : (int)MIN(MAX(code, 0), UINT8_MAX);
 }

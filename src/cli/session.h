@@ -25,5 +25,8 @@ int session_relay(const struct session *session, struct exchange *stream, int *s
 /* Prints the data of a "stdout" or "stderr" event in base64, or a note for a "gap". */
 int session_print_output(json_object *event, struct error *err);
 
+/* Names the hosts that an exec or a cell was denied, and the flags that would allow them. */
+void session_explain_denials(json_object *outcome);
+
 /* The status for a finished exec or process. What cut it short is explained on standard error. */
 int session_explain_exit(json_object *outcome);

@@ -175,6 +175,7 @@ void config_free(struct config *config)
         free(config->pools[i].checkpoint);
     }
     free(config->pools);
+    network_config_free(&config->network);
     free(config->path);
     free(config->state_dir);
     free(config->socket_path);

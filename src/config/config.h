@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/log.h"
+#include "config/network.h"
 #include "format/manifest.h"
 
 enum {
@@ -49,6 +50,8 @@ struct config {
 
     /* [limits] */
     uint32_t max_sandboxes; /* 4096 */
+
+    struct network_config network;
 
     /* [emulator] */
     uint32_t emulator_memory_mib; /* 0: chosen from the host's */

@@ -108,7 +108,8 @@ static int apply_key(struct parser *parser, const char *key, const char *quoted,
         return -1;
 
     struct pool_config *pool = parser->section == SECTION_POOL ? last_pool(parser) : NULL;
-    if (parser->set_on_line[setting] > (pool ? parser->section_line : 0))
+    if (!settings_is_list(setting) &&
+        parser->set_on_line[setting] > (pool ? parser->section_line : 0))
         return error_set(err, ERROR_INVALID, "%s was already set on line %d", key,
                          parser->set_on_line[setting]);
     parser->set_on_line[setting] = parser->line;

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "host/paths.h"
+#include "hutch/gateway_protocol.h"
 
 enum kind {
     KIND_NUMBER, /* uint32_t */
@@ -38,11 +39,15 @@ struct setting {
     uint32_t initial;
     uint32_t min, max;
     const struct choice *choices; /* ends with a NULL name */
+
+    /* If set, it takes the text or path in place of a field. */
+    int (*take)(struct network_config *config, const char *value, struct error *err);
+    bool is_list;
 };
 
 static const char *const section_names[SECTION_COUNT] = {
     [SECTION_DAEMON] = "daemon",     [SECTION_DEFAULTS] = "defaults", [SECTION_LIMITS] = "limits",
-    [SECTION_EMULATOR] = "emulator", [SECTION_POOL] = "pool",
+    [SECTION_EMULATOR] = "emulator", [SECTION_POOL] = "pool",         [SECTION_NETWORK] = "network",
 };
 
 /* clang-format off */
@@ -67,6 +72,7 @@ static const struct choice switches[] = {
 #define SWITCH(value) .kind = KIND_SWITCH, .initial = (value), .choices = switches
 #define TEXT .kind = KIND_TEXT
 #define PATH .kind = KIND_PATH
+#define LIST(function) .take = (function), .is_list = true
 
 static const struct setting settings[] = {
     {SECTION_DAEMON,   "state",             FIELD(state_dir),             PATH},
@@ -85,6 +91,20 @@ static const struct setting settings[] = {
     {SECTION_DEFAULTS, "idle_hibernate_s",  FIELD(idle_hibernate_s),      SECONDS(0)},
 
     {SECTION_LIMITS,   "max_sandboxes",     FIELD(max_sandboxes),         NUMBER(4096, 1, MAX_SANDBOXES)},
+
+    {SECTION_NETWORK,  "ceiling_allow",     LIST(network_config_allow),      TEXT},
+    {SECTION_NETWORK,  "ceiling_deny",      LIST(network_config_deny),       TEXT},
+    {SECTION_NETWORK,  "host_port",         LIST(network_config_host_port),  TEXT},
+    {SECTION_NETWORK,  "map",               LIST(network_config_map),        TEXT},
+    {SECTION_NETWORK,  "group",             LIST(network_config_group),      TEXT},
+    {SECTION_NETWORK,  "resolver",          LIST(network_config_resolver),   TEXT},
+    {SECTION_NETWORK,  "extra_ca",          LIST(network_config_extra_ca),   PATH},
+    {SECTION_NETWORK,  "system_cas",        FIELD(network.system_cas),       SWITCH(true)},
+    {SECTION_NETWORK,  "proxy",             .take = network_config_proxy,    TEXT},
+    {SECTION_NETWORK,  "proxy_credentials", FIELD(network.proxy_credentials), TEXT},
+    {SECTION_NETWORK,  "proxy_resolves",    FIELD(network.proxy_resolves),   SWITCH(false)},
+    {SECTION_NETWORK,  "max_connections",   FIELD(network.max_connections),  NUMBER(256, 1, GATEWAY_MAX_CONNECTIONS)},
+    {SECTION_NETWORK,  "bandwidth_kib_per_s", FIELD(network.bandwidth_kib_per_s), NUMBER(0, 0, UINT32_MAX)},
 
     {SECTION_EMULATOR, "memory_mib",        FIELD(emulator_memory_mib),   NUMBER(0, EMULATOR_MIN_MEMORY_MIB, EMULATOR_MAX_MEMORY_MIB)},
     {SECTION_EMULATOR, "disk_mib",          FIELD(emulator_disk_mib),     NUMBER(64 * 1024, EMULATOR_MIN_DISK_MIB, EMULATOR_MAX_DISK_MIB)},
@@ -180,9 +200,16 @@ static int apply_text(const struct setting *setting, void *target, const char *v
     if (setting->kind == KIND_PATH && value[0] == '~')
         return error_set(err, ERROR_INVALID, "\"~\" is not expanded in \"%s\"; give the full path",
                          value);
+
+    AUTO_FREE char *text =
+        setting->kind == KIND_PATH ? paths_absolute(base, value, err) : alloc_string(value);
+    if (!text)
+        return -1;
+    if (setting->take)
+        return setting->take(&((struct config *)target)->network, text, err);
     free(*field);
-    *field = setting->kind == KIND_PATH ? paths_absolute(base, value, err) : alloc_string(value);
-    return *field ? 0 : -1;
+    *field = TAKE(text);
+    return 0;
 }
 
 int settings_apply(int setting, void *target, const char *value, const char *base,
@@ -197,6 +224,11 @@ int settings_apply(int setting, void *target, const char *value, const char *bas
     if (row->choices)
         return apply_choice(row, target, value, err);
     return apply_text(row, target, value, base, err);
+}
+
+bool settings_is_list(int setting)
+{
+    return settings[setting].is_list;
 }
 
 void settings_apply_defaults(struct config *config)

@@ -8,6 +8,7 @@ enum section {
     SECTION_DAEMON,
     SECTION_DEFAULTS,
     SECTION_LIMITS,
+    SECTION_NETWORK,
     SECTION_EMULATOR,
     SECTION_POOL,
     SECTION_COUNT,
@@ -27,5 +28,8 @@ int settings_find(enum section section, const char *key, struct error *err);
  */
 int settings_apply(int setting, void *target, const char *value, const char *base,
                    struct error *err);
+
+/* Whether each line adds to a list, and so may be repeated. */
+bool settings_is_list(int setting);
 
 void settings_apply_defaults(struct config *config);

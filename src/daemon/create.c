@@ -44,6 +44,8 @@ static void log_creation(struct sandbox *sandbox)
     json_put_optional(fields, "parent", sandbox->parent.text);
     json_put_optional(fields, "checkpoint", checkpoint_nearest_kept(sandbox->base).text);
     sandbox_event(sandbox, "created", fields);
+    if (sandbox->settings.network)
+        sandbox_event(sandbox, "network", grant_describe(sandbox->settings.network));
 }
 
 static int give_machine(struct sandbox *sandbox, struct source *source, struct machine *pooled,
@@ -208,6 +210,9 @@ struct sandbox **sandbox_fork(struct sandbox *parent, size_t count,
     AUTO_CHECKPOINT struct checkpoint *point = sandbox_fork_point(parent, err);
     if (!point || admit(daemon, parent->owner, &settings, count, err) < 0)
         return NULL;
+
+    /* The parent's may have changed during the save. */
+    settings.network = change->network ? change->network : parent->settings.network;
 
     AUTO_SANDBOXES struct sandbox **children = alloc_array(count + 1, sizeof(struct sandbox *));
     AUTO_SOURCE struct source source = {0};

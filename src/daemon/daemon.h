@@ -3,6 +3,7 @@
 
 #include "base/fiber.h"
 #include "config/config.h"
+#include "daemon/network/outside.h"
 #include "store/store.h"
 
 enum {
@@ -30,7 +31,9 @@ struct daemon {
     const struct config *config;
     struct store *store;
     struct shipped shipped;
+    struct outside outside;
     char *vmm_path;
+    char *gateway_path;
     int kvm_fd;
     int64_t started_ms;
 

@@ -6,6 +6,7 @@ enum {
     WAKE_TIMEOUT_MS = 60 * 1000, /* it includes a boot */
     WARM_TIMEOUT_MS = 10 * 1000,
     FLUSH_TIMEOUT_MS = 10 * 1000,
+    TRUST_TIMEOUT_MS = 10 * 1000,
     MEASURE_TIMEOUT_MS = 2 * 1000,
     RECONNECT_MS = 10,
     ENTROPY_SIZE = 32,
@@ -102,6 +103,18 @@ int errand_flush(struct machine *machine, struct error *err)
     if (attach(&guest, machine, FLUSH_TIMEOUT_MS, err) < 0)
         return -1;
     return run(&guest, AGENT_SYNC, &(struct buffer){0}, &answer, err);
+}
+
+int errand_trust(struct machine *machine, const char *pem, struct error *err)
+{
+    AUTO_GUEST struct guest guest = {0};
+    AUTO_BUFFER struct buffer request = {0};
+    struct bytes answer;
+
+    wire_put_string(&request, AGENT_FIELD_CERTIFICATES, pem);
+    if (attach(&guest, machine, TRUST_TIMEOUT_MS, err) < 0)
+        return -1;
+    return run(&guest, AGENT_TRUST, &request, &answer, err);
 }
 
 int errand_measure(struct machine *machine, struct guest_usage *usage, struct error *err)

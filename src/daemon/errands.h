@@ -16,6 +16,9 @@ int errand_warm(struct machine *machine, json_object *image, const char *command
 /* Has the guest write its dirty files to its disk. */
 int errand_flush(struct machine *machine, struct error *err);
 
+/* Has the guest's programs trust these certificates, in place of those that it was last given. */
+int errand_trust(struct machine *machine, const char *pem, struct error *err);
+
 struct guest_usage {
     uint64_t cpu_ns;
     uint64_t processes;

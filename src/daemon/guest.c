@@ -5,10 +5,11 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/pace.h"
 #include "base/text.h"
 #include "daemon/lifecycle.h"
 #include "daemon/machine.h"
-#include "daemon/workspace/pace.h"
+#include "daemon/network/network.h"
 
 enum {
     /* A guest's clock drifts, and stands still while the host is suspended. */
@@ -251,6 +252,7 @@ void guest_put_context(struct buffer *request, const struct sandbox *sandbox,
         wire_put_string(request, AGENT_FIELD_ENV,
                         json_object_get_string(json_object_array_get_idx(image_env, i)));
     put_env(request, sandbox->settings.env);
+    network_put_env(request, sandbox);
     put_env(request, context->env);
     wire_put_string(request, AGENT_FIELD_CWD, joined ? joined : cwd);
     wire_put_string(request, AGENT_FIELD_USER, user && *user ? user : NULL);

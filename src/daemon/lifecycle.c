@@ -4,6 +4,7 @@
 #include "daemon/checkpoints.h"
 #include "daemon/errands.h"
 #include "daemon/launch.h"
+#include "daemon/network/network.h"
 #include "daemon/policy.h"
 #include "daemon/sandbox_row.h"
 #include "daemon/source.h"
@@ -69,7 +70,10 @@ int sandbox_resume(struct sandbox *sandbox, struct error *err)
 {
     FIBER_LOCKED(&sandbox->lock);
 
-    return resume(sandbox, err);
+    if (resume(sandbox, err) < 0)
+        return -1;
+    network_prepare_guest(sandbox);
+    return sandbox_check_alive(sandbox, err);
 }
 
 /* ---- Saving */
@@ -333,6 +337,7 @@ int sandbox_update(struct sandbox *sandbox, const struct sandbox_change *change,
     struct sandbox_settings after = sandbox_change_apply(change, &before);
     AUTO_JSON json_object *held_env = json_object_get(before.env);
     AUTO_JSON json_object *held_labels = json_object_get(before.labels);
+    AUTO_JSON json_object *held_network = json_object_get(before.network);
     int64_t expires_before_ms = sandbox->expires_ms;
 
     if (sandbox_check_settings(sandbox->daemon, sandbox->owner, sandbox, &after, err) < 0)
@@ -340,9 +345,15 @@ int sandbox_update(struct sandbox *sandbox, const struct sandbox_change *change,
     sandbox_set_settings(sandbox, &after);
     if (change->ttl_ms != UNCHANGED)
         policy_renew(sandbox);
-    if (sandbox_store(sandbox, sandbox->machine, sandbox->base, err) == 0)
-        return 0;
-    sandbox->expires_ms = expires_before_ms;
-    sandbox_set_settings(sandbox, &before);
-    return -1;
+
+    int result = sandbox_store(sandbox, sandbox->machine, sandbox->base, err);
+    if (result < 0) {
+        sandbox->expires_ms = expires_before_ms;
+        sandbox_set_settings(sandbox, &before);
+    }
+
+    /* After a failure too: a gateway that started meanwhile has the policy that was not stored. */
+    if (change->network)
+        network_apply(sandbox);
+    return result;
 }

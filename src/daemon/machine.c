@@ -42,6 +42,7 @@ void machine_release(struct machine **machine)
     if (!released || --released->references > 0)
         return;
     fd_close(&released->idle_connection);
+    fd_close(&released->egress);
     fd_close(&released->control);
     free(released);
 }
@@ -66,6 +67,8 @@ static void remove_folder(void *argument)
     struct machine *machine = argument;
 
     machine_wait_for_exit(machine);
+    while (machine->watched)
+        fiber_signal_wait(&machine->changed, NO_DEADLINE);
     store_machine_remove(machine->daemon->store, &machine->id);
     machine_release(&machine);
 }
@@ -175,6 +178,7 @@ static struct machine *machine_new(struct daemon *daemon, const struct id *id,
         .daemon = daemon,
         .id = *id,
         .idle_connection = -1,
+        .egress = -1,
         .dead = process->pidfd < 0,
         .pid = process->pid,
         .pidfd = process->pidfd,
@@ -213,6 +217,7 @@ struct machine *machine_spawn(struct daemon *daemon, struct error *err)
         fiber_offload(run_spawn_job, &job);
 
     AUTO_MACHINE struct machine *machine = machine_new(daemon, &id, &job.process);
+    machine_open_egress(machine);
     if (job.result < 0)
         error_wrap(err, "starting a VMM");
     else if (daemon->stopping)
@@ -317,23 +322,37 @@ int machine_set_paused(struct machine *machine, bool paused, struct error *err)
     return 0;
 }
 
-int machine_connect(struct machine *machine, uint32_t port, struct error *err)
+/* Sends one end of a new socket pair with a request that has no answer, and returns the other. */
+static int share_pair(struct machine *machine, int socket_type, enum vmm_message type,
+                      struct bytes value, struct error *err)
 {
-    AUTO_BUFFER struct buffer value = {0};
     AUTO_FD int ours = -1;
     AUTO_FD int theirs = -1;
 
-    wire_put_u64(&value, VMM_FIELD_PORT, port);
-    if (unix_pair(SOCK_STREAM, &ours, &theirs, err) < 0)
+    if (unix_pair(socket_type, &ours, &theirs, err) < 0)
         return -1;
 
     FIBER_LOCKED(&machine->asking);
-    const struct machine_request request = {VMM_CONNECT, buffer_bytes(&value), &theirs,
-                                            .fd_count = 1};
+    const struct machine_request request = {type, value, &theirs, .fd_count = 1};
     if (send_request(machine, &request, daemon_deadline(machine->daemon, ANSWER_TIMEOUT_MS), err) <
         0)
         return -1;
     return fd_take(&ours);
+}
+
+int machine_connect(struct machine *machine, uint32_t port, struct error *err)
+{
+    AUTO_BUFFER struct buffer value = {0};
+
+    wire_put_u64(&value, VMM_FIELD_PORT, port);
+    return share_pair(machine, SOCK_STREAM, VMM_CONNECT, buffer_bytes(&value), err);
+}
+
+void machine_open_egress(struct machine *machine)
+{
+    struct error ignored;
+
+    machine->egress = share_pair(machine, SOCK_SEQPACKET, VMM_EGRESS, (struct bytes){0}, &ignored);
 }
 
 int machine_read_console(struct machine *machine, struct buffer *out, struct error *err)

@@ -23,6 +23,12 @@ struct machine {
     int64_t clock_set_ms;   /* the wall time at which the guest was last told it */
     uint64_t last_pause_ns; /* how long its last save stopped it */
 
+    /* Its network (network/gateway.h). */
+    int egress;              /* our end of the egress channel, until a watch takes it; or -1 */
+    struct gateway *gateway; /* if one runs */
+    bool watched;            /* its folder stays until the watch has ended */
+    bool has_authorities;    /* the guest has been given those that its policy needs */
+
     bool spare;       /* it has no guest, and the next launch may take it */
     bool claimed;     /* a stored sandbox names it, so it outlives the daemon */
     bool dead;        /* it was killed or has failed; the process may not be gone yet */
@@ -81,6 +87,9 @@ int machine_set_paused(struct machine *machine, bool paused, struct error *err);
 
 /* Returns a stream socket to this vsock port of the guest. */
 int machine_connect(struct machine *machine, uint32_t port, struct error *err);
+
+/* Gives the VMM a new egress channel. If that fails, `egress` is -1 and the guest is refused. */
+void machine_open_egress(struct machine *machine);
 
 int machine_read_console(struct machine *machine, struct buffer *out, struct error *err);
 

@@ -86,6 +86,16 @@ static int choose_accel(struct program *program, struct error *err)
     return emulator_check(err);
 }
 
+/* Now, so that a mistake does not first show as a sandbox that cannot verify a server. */
+static int check_extra_cas(const struct config *config, struct error *err)
+{
+    AUTO(broker_free_cas) struct cas cas = {0};
+
+    if (config->inside_emulator || config->network.extra_cas.count == 0)
+        return 0;
+    return broker_read_cas(&config->network, &cas, err);
+}
+
 /* The socket's file is the daemon's user's alone, until an operator opens it to others. */
 static int listen_for_clients(const char *path, struct error *err)
 {
@@ -145,9 +155,11 @@ static int open_daemon(struct daemon *daemon, const struct config *config, struc
 {
     daemon->config = config;
     daemon->vmm_path = install_path("libexec/hutch/hutch-vmm");
+    daemon->gateway_path = install_path("libexec/hutch/hutch-gateway");
     daemon->started_ms = clock_wall_ms();
     TAILQ_INIT(&daemon->sandboxes);
     TAILQ_INIT(&daemon->pools);
+    outside_open(&daemon->outside, config);
 
     daemon->kvm_fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     if (daemon->kvm_fd < 0)
@@ -198,8 +210,8 @@ static int set_up(struct program *program, int argc, char **argv, struct error *
     if (config_load(config, argc, argv, err) < 0)
         return -1;
     log_set_level(config->log_level);
-    if (lock_state(config->state_dir, err) < 0 || choose_accel(program, err) < 0 ||
-        (program->signal_fd = catch_signals(err)) < 0)
+    if (check_extra_cas(config, err) < 0 || lock_state(config->state_dir, err) < 0 ||
+        choose_accel(program, err) < 0 || (program->signal_fd = catch_signals(err)) < 0)
         return -1;
     program->listener_fd = listen_for_clients(config->socket_path, err);
     return program->listener_fd < 0 ? -1 : 0;

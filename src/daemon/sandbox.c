@@ -7,6 +7,7 @@
 #include "daemon/leases.h"
 #include "daemon/machine.h"
 #include "daemon/names.h"
+#include "daemon/network/gateway.h"
 #include "daemon/policy.h"
 #include "store/events.h"
 
@@ -79,6 +80,8 @@ void sandbox_release(struct sandbox **sandbox)
     checkpoint_release(&released->base);
     json_cleanup(&released->settings.env);
     json_cleanup(&released->settings.labels);
+    json_cleanup(&released->settings.network);
+    json_cleanup(&released->traffic.denials);
     json_cleanup(&released->image);
     free(released);
 }
@@ -167,10 +170,12 @@ void sandbox_set_settings(struct sandbox *sandbox, const struct sandbox_settings
 {
     AUTO_JSON json_object *old_env = sandbox->settings.env;
     AUTO_JSON json_object *old_labels = sandbox->settings.labels;
+    AUTO_JSON json_object *old_network = sandbox->settings.network;
 
     sandbox->settings = *settings;
     sandbox->settings.env = share_or_empty(settings->env);
     sandbox->settings.labels = share_or_empty(settings->labels);
+    sandbox->settings.network = json_object_get(settings->network);
     policy_watch(sandbox);
 }
 
@@ -245,6 +250,7 @@ void sandbox_attach(struct sandbox *sandbox, struct machine *machine, struct che
     } else if (sandbox_move(sandbox, machine->paused ? SANDBOX_PAUSED : SANDBOX_RUNNING)) {
         machine->on_death = notice_death;
         machine->owner = sandbox;
+        gateway_watch(sandbox);
     } else {
         machine_kill(machine, ERROR_CONFLICT, "the sandbox was removed");
     }

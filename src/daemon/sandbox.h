@@ -7,6 +7,7 @@
 #pragma once
 
 #include "daemon/daemon.h"
+#include "daemon/network/traffic.h"
 #include "daemon/settings.h"
 
 /* As JSON. */
@@ -41,6 +42,7 @@ struct sandbox {
     struct checkpoint *base;
     bool base_is_older;      /* a power cut took its state, and it has not been restarted since */
     struct machine *machine; /* stays after a crash, for its disk and console */
+    struct traffic traffic;
 
     struct fiber_lock lock;          /* held while it moves between states */
     struct fiber_lock storing;       /* orders the writes of its row */

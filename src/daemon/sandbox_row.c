@@ -11,6 +11,7 @@ static json_object *encode(const struct sandbox *sandbox, const struct machine *
     json_put_string(details, "name", settings->name);
     json_put(details, "env", json_object_get(settings->env));
     json_put(details, "labels", json_object_get(settings->labels));
+    json_put(details, "network", json_object_get(settings->network));
     json_put_int(details, "ttl_ms", settings->ttl_ms);
     json_put_bool(details, "hibernate_at_expiry", settings->hibernate_at_expiry);
     json_put_int(details, "idle_pause_ms", settings->idle_pause_ms);
@@ -78,6 +79,7 @@ struct sandbox *sandbox_load(struct daemon *daemon, const struct stored_sandbox 
     struct sandbox_settings settings = {
         .env = json_get(details, "env", json_type_object),
         .labels = json_get(details, "labels", json_type_object),
+        .network = json_get(details, "network", json_type_object),
         .ttl_ms = json_get_int(details, "ttl_ms"),
         .hibernate_at_expiry = json_get_bool(details, "hibernate_at_expiry"),
         .idle_pause_ms = json_get_int(details, "idle_pause_ms"),

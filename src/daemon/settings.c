@@ -31,6 +31,7 @@ struct sandbox_settings sandbox_change_apply(const struct sandbox_change *change
     struct sandbox_settings result = {
         .env = change->env ? change->env : settings->env,
         .labels = change->labels ? change->labels : settings->labels,
+        .network = change->network ? change->network : settings->network,
         .ttl_ms = changed(change->ttl_ms, settings->ttl_ms),
         .hibernate_at_expiry = changed(change->hibernate_at_expiry, settings->hibernate_at_expiry),
         .idle_pause_ms = changed(change->idle_pause_ms, settings->idle_pause_ms),

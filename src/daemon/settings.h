@@ -6,8 +6,9 @@
 /* What a caller may set, and change later. Durations of 0 mean never. */
 struct sandbox_settings {
     char name[NAME_SIZE];
-    json_object *env;    /* an object of strings */
-    json_object *labels; /* the same */
+    json_object *env;     /* an object of strings */
+    json_object *labels;  /* the same */
+    json_object *network; /* network/grant.h; NULL for none */
     int64_t ttl_ms;
     bool hibernate_at_expiry;
     int64_t idle_pause_ms;
@@ -25,6 +26,7 @@ struct sandbox_change {
     const char *name; /* "" for none */
     json_object *env;
     json_object *labels;
+    json_object *network; /* that has passed grant_check() */
     int64_t ttl_ms;
     int hibernate_at_expiry;
     int64_t idle_pause_ms;

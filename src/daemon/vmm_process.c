@@ -16,6 +16,8 @@
 #include "format/console.h"
 #include "jail/spawn.h"
 
+#define GATEWAY_PREFIX "gateway-"
+
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
     STAT_COMMAND = 2,
@@ -25,6 +27,7 @@ enum {
 };
 
 enum {
+    NEW_FILE = O_WRONLY | O_CREAT | O_TRUNC,
     SMALL_FILE = 4 * KIB,
     LONGEST_EXPLANATION = 160
 };
@@ -58,41 +61,35 @@ static int identify(pid_t pid, struct buffer *identity, struct error *err)
     return 0;
 }
 
-static int open_in(const char *folder, const char *name, int flags, struct error *err)
+static int open_in(const char *folder, const char *prefix, const char *name, int flags,
+                   struct error *err)
 {
-    AUTO_FREE char *path = alloc_printf("%s/%s", folder, name);
+    AUTO_FREE char *path = alloc_printf("%s/%s%s", folder, prefix, name);
     int fd = open(path, flags | O_CLOEXEC, 0600);
 
     return fd < 0 ? error_errno(err, "opening %s", path) : fd;
 }
 
-int vmm_process_start(const struct daemon *daemon, const char *folder, struct vmm_process *process,
-                      struct error *err)
+/* The request's first descriptor becomes the listener. */
+static int start(struct jail_request *request, int *fds, const char *folder, const char *prefix,
+                 struct vmm_process *process, struct error *err)
 {
-    AUTO_FREE char *socket_path = alloc_printf("%s/control.sock", folder);
+    AUTO_FREE char *socket_path = alloc_printf("%s/%scontrol.sock", folder, prefix);
     AUTO_FD int listener = unix_listen(socket_path, SOCK_SEQPACKET, err);
     AUTO_FD int control = -1;
-    AUTO_FD int console = -1;
     AUTO_FD int errors = -1;
     AUTO_FD int record = -1;
 
     /* Connected first: a VMM with no guest ends with its connection, so it is never left behind. */
     if (listener < 0 || (control = unix_connect(socket_path, SOCK_SEQPACKET, err)) < 0 ||
-        (console = open_in(folder, "console", O_RDWR | O_CREAT, err)) < 0 ||
-        (errors = open_in(folder, "stderr", O_WRONLY | O_CREAT, err)) < 0 ||
-        (record = open_in(folder, "process", O_WRONLY | O_CREAT, err)) < 0)
+        (errors = open_in(folder, prefix, "stderr", NEW_FILE, err)) < 0 ||
+        (record = open_in(folder, prefix, "process", NEW_FILE, err)) < 0)
         return -1;
 
-    const int fds[] = {listener, daemon->kvm_fd, console};
-    const struct jail_request request = {
-        .program = daemon->vmm_path,
-        .argv = (const char *[]){"hutch-vmm", NULL},
-        .fds = fds,
-        .fd_count = ARRAY_SIZE(fds),
-        .stderr_fd = errors,
-        .namespaces = daemon->config->jail == JAIL_FULL,
-    };
-    process->pidfd = jail_spawn(&request, &process->pid, err);
+    fds[0] = listener;
+    request->fds = fds;
+    request->stderr_fd = errors;
+    process->pidfd = jail_spawn(request, &process->pid, err);
     if (process->pidfd < 0)
         return -1;
     process->control = fd_take(&control);
@@ -103,10 +100,40 @@ int vmm_process_start(const struct daemon *daemon, const char *folder, struct vm
     return fd_write_all(record, identity.data, identity.size, err);
 }
 
-int vmm_process_find(const char *folder, struct vmm_process *process, struct error *err)
+int vmm_process_start(const struct daemon *daemon, const char *folder, struct vmm_process *process,
+                      struct error *err)
 {
-    AUTO_FREE char *socket_path = alloc_printf("%s/control.sock", folder);
-    AUTO_FREE char *record_path = alloc_printf("%s/process", folder);
+    AUTO_FD int console = open_in(folder, "", "console", O_RDWR | O_CREAT, err);
+    int fds[] = {-1, daemon->kvm_fd, console};
+    struct jail_request request = {
+        .program = daemon->vmm_path,
+        .argv = (const char *[]){"hutch-vmm", NULL},
+        .fd_count = ARRAY_SIZE(fds),
+        .namespaces = daemon->config->jail == JAIL_FULL,
+    };
+
+    return console < 0 ? -1 : start(&request, fds, folder, "", process, err);
+}
+
+int gateway_process_start(const struct daemon *daemon, const char *folder, int channel,
+                          struct vmm_process *process, struct error *err)
+{
+    int fds[] = {-1, channel};
+    struct jail_request request = {
+        .program = daemon->gateway_path,
+        .argv = (const char *[]){"hutch-gateway", NULL},
+        .fd_count = ARRAY_SIZE(fds),
+        .namespaces = daemon->config->jail == JAIL_FULL,
+    };
+
+    return start(&request, fds, folder, GATEWAY_PREFIX, process, err);
+}
+
+static int find(const char *folder, const char *prefix, struct vmm_process *process,
+                struct error *err)
+{
+    AUTO_FREE char *socket_path = alloc_printf("%s/%scontrol.sock", folder, prefix);
+    AUTO_FREE char *record_path = alloc_printf("%s/%sprocess", folder, prefix);
     AUTO_FD int control = unix_connect(socket_path, SOCK_SEQPACKET, err);
     AUTO_BUFFER struct buffer recorded = {0};
     AUTO_BUFFER struct buffer actual = {0};
@@ -126,6 +153,16 @@ int vmm_process_find(const char *folder, struct vmm_process *process, struct err
     return 0;
 }
 
+int vmm_process_find(const char *folder, struct vmm_process *process, struct error *err)
+{
+    return find(folder, "", process, err);
+}
+
+int gateway_process_find(const char *folder, struct vmm_process *process, struct error *err)
+{
+    return find(folder, GATEWAY_PREFIX, process, err);
+}
+
 int vmm_process_cpu_ms(pid_t pid, uint64_t *cpu_ms, struct error *err)
 {
     uint64_t fields[STAT_START_TIME + 1] = {0};
@@ -139,7 +176,7 @@ int vmm_process_cpu_ms(pid_t pid, uint64_t *cpu_ms, struct error *err)
 
 int vmm_process_read_console(const char *folder, struct buffer *out, struct error *err)
 {
-    AUTO_FD int fd = open_in(folder, "console", O_RDONLY, err);
+    AUTO_FD int fd = open_in(folder, "", "console", O_RDONLY, err);
 
     return fd < 0 ? -1 : console_read(fd, out, err);
 }
@@ -159,15 +196,27 @@ static bool append_line(struct buffer *reason, const struct buffer *text, const 
     return true;
 }
 
+static bool append_last_words(struct buffer *reason, const char *folder, const char *prefix)
+{
+    AUTO_FREE char *path = alloc_printf("%s/%sstderr", folder, prefix);
+    AUTO_BUFFER struct buffer errors = {0};
+    struct error ignored;
+
+    file_read(AT_FDCWD, path, SMALL_FILE, &errors, &ignored);
+    return append_line(reason, &errors, "");
+}
+
 void vmm_process_explain(const char *folder, struct buffer *reason)
 {
-    AUTO_FREE char *stderr_path = alloc_printf("%s/stderr", folder);
-    AUTO_BUFFER struct buffer errors = {0};
     AUTO_BUFFER struct buffer console = {0};
     struct error ignored;
 
-    file_read(AT_FDCWD, stderr_path, SMALL_FILE, &errors, &ignored);
     vmm_process_read_console(folder, &console, &ignored);
-    if (!append_line(reason, &errors, "") && !append_line(reason, &console, "Kernel panic"))
+    if (!append_last_words(reason, folder, "") && !append_line(reason, &console, "Kernel panic"))
         append_line(reason, &console, "hutch-agent:");
+}
+
+void gateway_process_explain(const char *folder, struct buffer *reason)
+{
+    append_last_words(reason, folder, GATEWAY_PREFIX);
 }

@@ -25,3 +25,9 @@ int vmm_process_read_console(const char *folder, struct buffer *out, struct erro
 
 /* Appends ": " and the line from its files that best explains its end, if there is one. */
 void vmm_process_explain(const char *folder, struct buffer *reason);
+
+/* The same for the machine's gateway, whose files' names start with "gateway-". */
+int gateway_process_start(const struct daemon *daemon, const char *folder, int channel,
+                          struct vmm_process *process, struct error *err);
+int gateway_process_find(const char *folder, struct vmm_process *process, struct error *err);
+void gateway_process_explain(const char *folder, struct buffer *reason);

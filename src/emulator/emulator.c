@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/install.h"
 #include "base/unix.h"
+#include "broker/link.h"
 #include "emulator/control.h"
 #include "emulator/greeting.h"
 #include "emulator/qemu.h"
@@ -39,11 +40,38 @@ static void run_link(void *argument)
     mux_close(session->mux);
 }
 
+struct broker_call {
+    const struct network_config *config;
+    int fd;
+};
+
+static void answer_broker_call(void *argument)
+{
+    AUTO_FREE struct broker_call *call = argument;
+
+    broker_serve(call->config, call->fd);
+}
+
+static int accept_channel(void *context, struct bytes request)
+{
+    const struct qemu *qemu = context;
+    AUTO_FREE struct broker_call *call = NEW(struct broker_call);
+    struct error ignored;
+    int fd;
+
+    if (wire_u64(request, LINK_SERVICE, 0) != SERVICE_BROKER ||
+        unix_pair(SOCK_STREAM, &fd, &call->fd, &ignored) < 0)
+        return -1;
+    call->config = &qemu->config->network;
+    fiber_spawn(answer_broker_call, TAKE(call));
+    return fd;
+}
+
 static int session_open(struct session *session, struct qemu *qemu, struct error *err)
 {
     *session =
         (struct session){.qemu = qemu, .control.stream = STREAM_CLOSED, .log = STREAM_CLOSED};
-    session->mux = mux_new(&qemu->link, MUX_OUTER, NULL, NULL, err);
+    session->mux = mux_new(&qemu->link, MUX_OUTER, accept_channel, qemu, err);
     if (!session->mux)
         return -1;
     fiber_group_spawn(&session->fibers, run_link, session);

@@ -16,11 +16,12 @@
 #define INNER_DAEMON INNER_PREFIX "/bin/hutchd"
 #define INNER_SHARE INNER_PREFIX "/share/hutch"
 #define INNER_BUSYBOX "/bin/busybox"
-#define INNER_MODULES "/modules" /* in the initrd */
+#define INNER_BROKER_SOCKET "/run/broker.sock" /* each connection becomes a SERVICE_BROKER */
+#define INNER_MODULES "/modules"               /* in the initrd */
 
 enum {
     /* Raise it when an older init will not do. That one is then shut down, and replaced. */
-    EMULATOR_VERSION = 1,
+    EMULATOR_VERSION = 2,
 
     /* The disks are the state, and after it the images, in the order of CONTROL_START's list. */
     EMULATOR_MAX_IMAGES = 20,
@@ -34,6 +35,7 @@ enum link_service {
     SERVICE_LOG = 2,     /* the inner daemon's standard error */
     SERVICE_API = 3,     /* a connection to the inner daemon; the request has credentials */
     SERVICE_SHELL = 4,   /* docs/emulation.md describes it */
+    SERVICE_BROKER = 5,  /* broker/link.h; the only one that the init opens */
 };
 
 enum control_message {

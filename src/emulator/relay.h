@@ -1,4 +1,4 @@
-/* The outer side's channels: clients' connections on their way in, and the log on its way out. */
+/* Channels: connections on their way into or out of the emulated host, and its log. */
 #pragma once
 
 #include "base/fiber.h"

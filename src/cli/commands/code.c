@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/output.h"
+#include "cli/session.h"
 #include "cli/table.h"
 
 enum {
@@ -103,6 +104,7 @@ static int print_cell(json_object *reply, struct error *err)
 
 static int explain_cell(json_object *reply)
 {
+    session_explain_denials(reply);
     if (json_get_bool(reply, "truncated"))
         output_note("the cell's output was too long, and is cut short");
     if (json_get_bool(reply, "oom_killed"))

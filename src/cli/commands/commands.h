@@ -49,6 +49,14 @@ extern const struct command command_checkpoint, command_fork, command_rollback, 
     command_checkpoints_ls, command_checkpoints_inspect, command_checkpoints_rm,
     command_checkpoints_export, command_checkpoints_import;
 
+/* network.c */
+extern const struct command command_network, command_secret_set, command_secret_ls,
+    command_secret_rm;
+extern const struct option_spec network_options[]; /* --allow, --deny and --secret */
+
+/* Adds "network" to `request`, if any of those was given. */
+void network_put_options(const struct invocation *call, json_object *request);
+
 /* processes.c */
 extern const struct command command_ps, command_logs, command_attach, command_wait, command_kill;
 

@@ -51,6 +51,7 @@ json_object *create_from_options(struct invocation *call, json_object *request, 
     options_put(call->options, boot_options, request);
     options_put(call->options, name_options, request);
     options_put(call->options, setting_options, request);
+    network_put_options(call, request);
     progress_begin("creating the sandbox");
 
     json_object *sandbox = client_call(call->client, err, request, "POST /v1/sandboxes");
@@ -74,7 +75,7 @@ const struct command command_create = {
         "to boot; later ones are restored from that.\n",
     .example = "hutch create --name work --memory 2g --ttl 8h",
     .syntax = {.groups = {source_options, boot_options, name_options, sandbox_env_options,
-                          setting_options, json_options}},
+                          network_options, setting_options, json_options}},
     .run = create,
 };
 

@@ -5,11 +5,11 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/pace.h"
 #include "base/text.h"
 #include "daemon/api/exchange.h"
 #include "daemon/api/idempotency.h"
 #include "daemon/api/limits.h"
-#include "daemon/workspace/pace.h"
 #include "daemon/workspace/untrusted_json.h"
 
 static const int statuses[ERROR_CODE_COUNT] = {

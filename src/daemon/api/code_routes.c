@@ -72,12 +72,14 @@ static int read_cell(struct call *call, struct cell_reply *reply, struct error *
 static int post_code(struct call *call, struct error *err)
 {
     AUTO(cell_reply_free) struct cell_reply reply = {.cell.on_result = on_result};
+    int64_t denied_before = call->sandbox->traffic.denied;
     json_object *outcome;
 
     reply.cell.output = &reply.output.output;
     if (read_cell(call, &reply, err) < 0 ||
         !(outcome = cell_run(WORKSPACE_OF(call), &reply.cell, err)))
         return -1;
+    traffic_put_denials(call->sandbox, denied_before, outcome);
     if (reply.results)
         json_put(outcome, "results", TAKE(reply.results));
     return output_reply_finish(&reply.output, "done", outcome, err);

@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 
 #include "base/alloc.h"
+#include "base/pace.h"
 #include "daemon/api/exchange.h"
 #include "daemon/api/router.h"
-#include "daemon/workspace/pace.h"
 
 struct connection {
     const struct service *service;

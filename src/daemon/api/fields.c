@@ -105,6 +105,14 @@ static int read_list(const struct field *field, json_object *value, struct error
     return 0;
 }
 
+static int read_array(const struct field *field, json_object *value, struct error *err)
+{
+    if (!json_object_is_type(value, json_type_array))
+        return refuse(field, "an array", err);
+    *(json_object **)field->target = value;
+    return 0;
+}
+
 static int check_members(const struct field *field, json_object *map, struct error *err)
 {
     json_object_object_foreach (map, name, member) {
@@ -136,7 +144,7 @@ static int (*const readers[])(const struct field *, json_object *, struct error 
     [FIELD_STRING] = read_string,    [FIELD_BYTES] = read_string,      [FIELD_BOOL] = read_bool,
     [FIELD_U32] = read_u32,          [FIELD_SECONDS] = read_seconds,   [FIELD_CHOICE] = read_choice,
     [FIELD_STRING_LIST] = read_list, [FIELD_STRING_MAP] = read_object, [FIELD_ENV] = read_object,
-    [FIELD_OBJECT] = read_object,
+    [FIELD_OBJECT] = read_object,    [FIELD_ARRAY] = read_array,
 };
 
 static int check_known(const char *name, const struct field *fields, struct error *err)

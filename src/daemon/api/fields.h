@@ -18,6 +18,7 @@ enum field_type {
     FIELD_STRING_MAP,  /* json_object *: an object of strings without NULs */
     FIELD_ENV,         /* the same, with names that an environment can hold */
     FIELD_OBJECT,      /* json_object * */
+    FIELD_ARRAY,       /* json_object * */
 };
 
 /* Targets borrow from the body. */

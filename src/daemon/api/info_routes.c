@@ -57,7 +57,23 @@ static void put_limits(json_object *limits, const struct config *config)
     json_put_int(limits, "max_pools", POOLS_MAX_COUNT);
     json_put_int(limits, "max_pool_size", POOL_MAX_SIZE);
     json_put_int(limits, "max_page_size", PAGE_MAX_SIZE);
+    json_put_int(limits, "max_network_rules", EGRESS_MAX_RULES);
+    json_put_int(limits, "max_network_connections", config->network.max_connections);
+    json_put_int(limits, "max_secrets", SECRETS_PER_OWNER);
+    json_put_int(limits, "max_secret_bytes", EGRESS_MAX_SECRET);
     api_put_limits(limits);
+}
+
+static void put_network(json_object *network, const struct network_config *config)
+{
+    json_object *groups = json_put_object(network, "groups");
+
+    for (size_t i = 0; i < config->group_count; i++)
+        json_put(groups, config->groups[i].name, egress_rules_to_json(&config->groups[i].rules));
+    json_put(network, "ceiling_allow", egress_rules_to_json(&config->ceiling.allow));
+    json_put(network, "ceiling_deny", egress_rules_to_json(&config->ceiling.deny));
+    json_put(network, "host_ports", egress_rules_to_json(&config->host_ports.allow));
+    json_put_int(network, "bandwidth_kib_per_s", config->bandwidth_kib_per_s);
 }
 
 static int info(struct call *call, struct error *err)
@@ -75,6 +91,7 @@ static int info(struct call *call, struct error *err)
     json_put_string(reply, "kernel", daemon->shipped.kernel_release);
     put_protections(json_put_array(reply, "protections"), daemon->config);
     put_defaults(json_put_object(reply, "defaults"), daemon);
+    put_network(json_put_object(reply, "network"), &daemon->config->network);
     put_limits(json_put_object(reply, "limits"), daemon->config);
     return call_reply(call, 200, reply);
 }

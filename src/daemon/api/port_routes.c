@@ -1,4 +1,5 @@
 /* A guest's TCP ports, reached by upgrading the API's connection. */
+#include "base/splice.h"
 #include "base/text.h"
 #include "daemon/api/server.h"
 #include "daemon/api/workspace_call.h"
@@ -18,7 +19,7 @@ static int get_port(struct call *call, struct error *err)
         port_connect(WORKSPACE_OF(call), (uint16_t)port, &guest, err) < 0 ||
         !(client = call_upgrade(call, protocol, err)))
         return -1;
-    port_relay(client, &guest.stream);
+    splice_streams(client, &guest.stream);
     return 0;
 }
 

@@ -91,7 +91,6 @@ static json_object *describe_exec(const struct exec *exec)
     record_put_process_end(outcome, &exec->end);
     json_put_bool(outcome, "truncated", exec->output->truncated);
     json_put_bool(outcome, "rolled_back", exec->rolled_back);
-    json_put_array(outcome, "denied");
     json_put_int(outcome, "process", exec->process);
     return outcome;
 }
@@ -123,9 +122,14 @@ static int post_exec(struct call *call, struct error *err)
     exec.command = run.command;
     exec.output = &reply.output;
     exec.started = streamed ? send_started : NULL;
+
+    int64_t denied_before = call->sandbox->traffic.denied;
     if (exec_run(WORKSPACE_OF(call), &exec, err) < 0)
         return -1;
-    return output_reply_finish(&reply, "exit", describe_exec(&exec), err);
+
+    json_object *outcome = describe_exec(&exec);
+    traffic_put_denials(call->sandbox, denied_before, outcome);
+    return output_reply_finish(&reply, "exit", outcome, err);
 }
 
 static int post_process(struct call *call, struct error *err)

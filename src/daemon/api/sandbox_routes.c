@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "daemon/api/network_routes.h"
 #include "daemon/api/page.h"
 #include "daemon/api/server.h"
 #include "daemon/api/source_fields.h"
@@ -24,6 +25,7 @@ static const char *const expiry_names[] = {"destroy", "hibernate", NULL};
 #define SETTING_FIELDS(change)                                                                     \
     {"env", FIELD_ENV, .target = &(change)->env},                                                  \
     {"labels", FIELD_STRING_MAP, .target = &(change)->labels},                                     \
+    {"network", FIELD_OBJECT, .target = &(change)->network},                                       \
     {"ttl_s", FIELD_SECONDS, .target = &(change)->ttl_ms},                                         \
     {"on_expiry", FIELD_CHOICE, &(change)->hibernate_at_expiry, .choices = expiry_names},          \
     {"idle_pause_s", FIELD_SECONDS, .target = &(change)->idle_pause_ms},                           \
@@ -31,6 +33,16 @@ static const char *const expiry_names[] = {"destroy", "hibernate", NULL};
     {"checkpoint_every_s", FIELD_SECONDS, .target = &(change)->checkpoint_every_ms},               \
     {"lease", FIELD_STRING, .target = &(change)->lease}
 /* clang-format on */
+
+static int read_change(struct call *call, const struct field *fields, struct sandbox_change *change,
+                       struct error *err)
+{
+    uid_t owner = call->sandbox ? call->sandbox->owner : call->caller.uid;
+
+    if (fields_read(call->body, fields, err) < 0 || sandbox_change_check(change, err) < 0)
+        return -1;
+    return network_field_check(call, owner, change->network, err);
+}
 
 static int reply_with_sandbox(struct call *call)
 {
@@ -51,7 +63,7 @@ static int create(struct call *call, struct error *err)
         {0},
     };
 
-    if (fields_read(call->body, fields, err) < 0 || sandbox_change_check(&change, err) < 0)
+    if (read_change(call, fields, &change, err) < 0)
         return -1;
     if (isolation == ISOLATION_HARDWARE && call->daemon->config->inside_emulator)
         return error_set(err, ERROR_INCOMPATIBLE,
@@ -127,7 +139,7 @@ static int update(struct call *call, struct error *err)
         {0},
     };
 
-    if (fields_read(call->body, fields, err) < 0 || sandbox_change_check(&change, err) < 0 ||
+    if (read_change(call, fields, &change, err) < 0 ||
         sandbox_update(call->sandbox, &change, err) < 0)
         return -1;
     return reply_with_sandbox(call);
@@ -148,7 +160,7 @@ static int fork_children(struct call *call, struct error *err)
         {0},
     };
 
-    if (fields_read(call->body, fields, err) < 0 || sandbox_change_check(&change, err) < 0)
+    if (read_change(call, fields, &change, err) < 0)
         return -1;
 
     AUTO_SANDBOXES struct sandbox **children = sandbox_fork(call->sandbox, count, &change, err);

@@ -17,4 +17,5 @@ extern const struct route process_routes[];
 extern const struct route file_routes[];
 extern const struct route code_routes[];
 extern const struct route port_routes[];
+extern const struct route network_routes[];
 extern const struct route diff_routes[];

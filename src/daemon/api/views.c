@@ -19,6 +19,7 @@ json_object *view_sandbox(const struct sandbox *sandbox)
     shape_to_json(view, &sandbox->shape);
     json_put(view, "env", json_object_get(settings->env));
     json_put(view, "labels", json_object_get(settings->labels));
+    json_put(view, "network", grant_describe(settings->network));
     json_put_optional(view, "parent", sandbox->parent.text);
     json_put_optional(view, "checkpoint", checkpoint_nearest_kept(sandbox->base).text);
     json_put_time(view, "created_at", sandbox->created_ms);

@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/pace.h"
 #include "daemon/lifecycle.h"
 #include "daemon/workspace/changes.h"
 #include "daemon/workspace/files.h"
-#include "daemon/workspace/pace.h"
 #include "daemon/workspace/patch.h"
 #include "daemon/workspace/records.h"
 

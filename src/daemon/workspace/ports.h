@@ -6,6 +6,3 @@
 /* `guest` starts zeroed, and the caller closes it. */
 int port_connect(const struct workspace *workspace, uint16_t port, struct guest *guest,
                  struct error *err);
-
-/* Carries bytes both ways, and each side's half-close, until both directions have ended. */
-void port_relay(struct stream *one, struct stream *other);

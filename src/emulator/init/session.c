@@ -1,12 +1,14 @@
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/fiber.h"
 #include "base/log.h"
 #include "base/unix.h"
 #include "emulator/init/inner.h"
-#include "emulator/mux.h"
+#include "emulator/relay.h"
 
 enum {
     CONNECT_RETRY_MS = 20
@@ -54,11 +56,21 @@ static void watch_daemon(void *argument)
     end_session(argument, inner_wait_for_daemon(&err) < 0 ? &err : NULL);
 }
 
+/* The way out is for the daemon's user alone. */
+static int open_broker_to(struct bytes credentials, struct error *err)
+{
+    if (chmod(INNER_BROKER_SOCKET, 0600) < 0 ||
+        chown(INNER_BROKER_SOCKET, (uid_t)wire_u64(credentials, LINK_UID, 0), 0) < 0)
+        return error_errno(err, "giving %s to the daemon's user", INNER_BROKER_SOCKET);
+    return 0;
+}
+
 static int start_daemon(struct session *session, struct error *err)
 {
     if (session->started || last_start.size == 0)
         return error_set(err, ERROR_CONFLICT, "there is no daemon to start");
-    if (inner_start_daemon(buffer_bytes(&last_start), session->log_fd, err) < 0)
+    if (open_broker_to(buffer_bytes(&last_start), err) < 0 ||
+        inner_start_daemon(buffer_bytes(&last_start), session->log_fd, err) < 0)
         return -1;
     session->started = true;
     fiber_group_spawn(&session->fibers, watch_daemon, session);
@@ -172,12 +184,19 @@ bool inner_serve(struct stream *link)
 {
     struct session session = {.control = STREAM_CLOSED, .log_fd = -1};
     struct error err;
-    struct mux *mux = mux_new(link, MUX_INNER, accept_channel, &session, &err);
+    AUTO_FD int broker_fd = unix_listen(INNER_BROKER_SOCKET, SOCK_STREAM, &err);
+    AUTO_FD int serving_fd = -1;
+    AUTO_FD int stop_fd = -1;
+    struct mux *mux;
 
-    if (!mux) {
+    if (broker_fd < 0 || unix_pair(SOCK_STREAM, &serving_fd, &stop_fd, &err) < 0 ||
+        !(mux = mux_new(link, MUX_INNER, accept_channel, &session, &err))) {
         log_error("%s", err.message);
         return false;
     }
+
+    struct relay broker = {mux, broker_fd, SERVICE_BROKER, stop_fd};
+    fiber_group_spawn(&session.fibers, relay_run, &broker);
     mux_run(mux, &err);
 
     /*
@@ -186,8 +205,10 @@ bool inner_serve(struct stream *link)
      */
     session.ended = true;
     inner_signal_daemon(SIGKILL);
-    mux_free(mux);
+    fd_close(&serving_fd);
+    mux_close(mux);
     fiber_group_wait(&session.fibers);
+    mux_free(mux);
     inner_wait_for_daemon(&err);
     stream_close(&session.control);
     fd_close(&session.log_fd);

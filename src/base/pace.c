@@ -1,4 +1,4 @@
-#include "daemon/workspace/pace.h"
+#include "base/pace.h"
 
 #include "base/fiber.h"
 #include "base/macros.h"

@@ -1,0 +1,15 @@
+/*
+ * The broker at the far end of a stream, for a daemon in an emulated host. That host has no network
+ * card, and its link carries no descriptors, so each request has a stream of its own: one frame
+ * each way, and after a dial the connection's bytes. The serving side trusts nothing.
+ */
+#pragma once
+
+#include "broker/broker.h"
+
+/* Answers the one request on `fd`, which it takes over, and returns when the connection ends. */
+void broker_serve(const struct network_config *config, int fd);
+
+/* Like their namesakes in broker.h. They take over `fd`, whose far end is served. */
+int broker_link_dial(int fd, struct dial *dial, struct error *err);
+int broker_link_read_cas(int fd, struct cas *cas, struct error *err);

@@ -1,0 +1,94 @@
+#include "daemon/network/outside.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/unix.h"
+#include "broker/link.h"
+#include "daemon/daemon.h"
+#include "daemon/network/private.h"
+#include "emulator/protocol.h"
+
+#define PRIVATE_FOLDER "secrets"
+#define AUTHORITY_FILE "authority.pem"
+
+enum {
+    LARGEST_AUTHORITY = 64 * KIB
+};
+
+void outside_open(struct outside *outside, const struct config *config)
+{
+    AUTO_FREE char *folder = alloc_printf("%s/" PRIVATE_FOLDER, config->state_dir);
+
+    outside->config = config;
+    secrets_load(&outside->secrets, folder);
+}
+
+int outside_dial(const struct outside *outside, struct dial *dial, struct error *err)
+{
+    if (!outside->config->inside_emulator)
+        return broker_dial(&outside->config->network, dial, err);
+
+    int fd = unix_connect(INNER_BROKER_SOCKET, SOCK_STREAM, err);
+    return fd < 0 ? -1 : broker_link_dial(fd, dial, err);
+}
+
+static int read_cas(const struct config *config, struct cas *cas, struct error *err)
+{
+    if (!config->inside_emulator)
+        return broker_read_cas(&config->network, cas, err);
+
+    int fd = unix_connect(INNER_BROKER_SOCKET, SOCK_STREAM, err);
+    return fd < 0 ? -1 : broker_link_read_cas(fd, cas, err);
+}
+
+const struct cas *outside_cas(struct outside *outside, struct error *err)
+{
+    FIBER_LOCKED(&outside->loading);
+
+    if (!outside->has_cas && read_cas(outside->config, &outside->cas, err) < 0) {
+        broker_free_cas(&outside->cas);
+        return NULL;
+    }
+    outside->has_cas = true;
+    return &outside->cas;
+}
+
+static int read_or_make_authority(const char *folder, const char *path, struct buffer *stored,
+                                  struct error *err)
+{
+    if (file_read(AT_FDCWD, path, LARGEST_AUTHORITY, stored, err) == 0)
+        return 0;
+    if (err->code != ERROR_NOT_FOUND || egress_authority_generate(stored, err) < 0)
+        return -1;
+    return private_file_set(folder, AUTHORITY_FILE, &(struct bytes){stored->data, stored->size},
+                            err);
+}
+
+const struct egress_authority *outside_authority(struct outside *outside, struct error *err)
+{
+    FIBER_LOCKED(&outside->loading);
+    AUTO_FREE char *path = alloc_printf("%s/" AUTHORITY_FILE, outside->secrets.folder);
+    AUTO_BUFFER struct buffer stored = {0};
+
+    if (outside->authority)
+        return outside->authority;
+    if (read_or_make_authority(outside->secrets.folder, path, &stored, err) < 0)
+        return NULL;
+    outside->authority = egress_authority_load(buffer_bytes(&stored), err);
+    if (!outside->authority)
+        error_wrap(err, "%s cannot be used; remove it, and a new one is made", path);
+    return outside->authority;
+}
+
+struct grant_scope outside_scope(const struct outside *outside, uid_t owner)
+{
+    return (struct grant_scope){
+        .config = &outside->config->network,
+        .secrets = &outside->secrets,
+        .owner = owner,
+        .by_operator = caller_is_admin(&(struct caller){.uid = owner}),
+    };
+}

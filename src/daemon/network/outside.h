@@ -1,0 +1,31 @@
+/*
+ * What all sandboxes share of the network: the broker, the secrets, and the certificate
+ * authorities. All but the secrets are fetched or made on first use. Call these from fibers.
+ */
+#pragma once
+
+#include "broker/broker.h"
+#include "config/config.h"
+#include "daemon/network/grant.h"
+#include "egress/authority.h"
+
+struct outside {
+    const struct config *config;
+    struct secrets secrets;
+
+    struct fiber_lock loading;
+    struct egress_authority *authority;
+    struct cas cas;
+    bool has_cas;
+};
+
+void outside_open(struct outside *outside, const struct config *config);
+
+/* broker_dial(), wherever the broker is. */
+int outside_dial(const struct outside *outside, struct dial *dial, struct error *err);
+
+/* Both last as long as the daemon. */
+const struct cas *outside_cas(struct outside *outside, struct error *err);
+const struct egress_authority *outside_authority(struct outside *outside, struct error *err);
+
+struct grant_scope outside_scope(const struct outside *outside, uid_t owner);
