@@ -50,18 +50,13 @@ static char *entry_text(json_object *entry)
 {
     json_object *methods = json_get(entry, "methods", json_type_array);
     json_object *paths = json_get(entry, "paths", json_type_array);
-    json_object *port =
-        json_get_string(entry, "host") ? json_object_object_get(entry, "port") : NULL;
     const char *host = json_get_string(entry, "host");
-    bool brackets = port && strchr(host, ':') && host[0] != '[';
     AUTO_BUFFER struct buffer text = {0};
 
     if (!host)
         return alloc_string(json_object_get_string(entry));
     append_words(&text, methods, ",");
-    buffer_printf(&text, "%s%s%s%s%s%s%s", text.size ? " " : "", brackets ? "[" : "", host,
-                  brackets ? "]" : "", port ? ":" : "", port ? json_object_get_string(port) : "",
-                  json_length(paths) ? " " : "");
+    buffer_printf(&text, "%s%s%s", text.size ? " " : "", host, json_length(paths) ? " " : "");
     append_words(&text, paths, " ");
     return alloc_string(buffer_string(&text));
 }

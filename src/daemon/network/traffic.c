@@ -33,38 +33,18 @@ static void put_number(json_object *fields, const char *key, struct bytes event,
     json_put_int(fields, key, (int64_t)MIN(wire_u64(event, tag, 0), INT64_MAX));
 }
 
-/* The narrowest rule that would have allowed it, or NULL if no rule would. */
-static char *rule_for(const struct egress_target *target, json_object *fields)
+static void remember_denial(struct traffic *traffic, json_object *fields)
 {
-    const char *host = target->host.text;
-    const char *method = json_get_string(fields, "method");
-    const char *path = json_get_string(fields, "path");
-    AUTO_FREE char *place = strchr(host, ':') ? alloc_printf("[%s]:%u", host, target->port)
-                                              : alloc_printf("%s:%u", host, target->port);
-
-    if (json_get_string(fields, "rule") || json_get_string(fields, "reason"))
-        return NULL;
-    if (!method || !path)
-        return TAKE(place);
-
-    /* The guest chose these, and must not get more into the advice than it asked for. */
-    return strpbrk(path, "* ") || strpbrk(method, "*, ")
-               ? NULL
-               : alloc_printf("%s %s %s", method, place, path);
-}
-
-static void remember_denial(struct traffic *traffic, const struct egress_target *target,
-                            json_object *fields)
-{
-    AUTO_FREE char *rule = rule_for(target, fields);
-    AUTO_FREE char *key = alloc_printf("%s %s", target->host.text, rule ? rule : "");
+    static const char *const parts[] = {"host", "port", "method", "path"};
     json_object *denial = json_object_new_object();
 
+    for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+        json_put(denial, parts[i], json_object_get(json_object_object_get(fields, parts[i])));
+
+    AUTO_FREE char *key = alloc_string(json_text(denial));
+    json_put_int(denial, "number", ++traffic->denied);
     if (!traffic->denials)
         traffic->denials = json_object_new_object();
-    json_put_string(denial, "host", target->host.text);
-    json_put_string(denial, "rule", rule);
-    json_put_int(denial, "number", ++traffic->denied);
     json_object_object_del(traffic->denials, key);
     json_put(traffic->denials, key, denial);
     if (json_object_object_length(traffic->denials) > TRAFFIC_MAX_DENIALS)
@@ -103,7 +83,7 @@ void traffic_report(struct sandbox *sandbox, struct bytes event)
     put_number(fields, "received_bytes", event, GATEWAY_TAG_RECEIVED);
     put_number(fields, "duration_ms", event, GATEWAY_TAG_DURATION_MS);
     if (is_named && verdict == GATEWAY_VERDICT_DENIED)
-        remember_denial(&sandbox->traffic, &target, fields);
+        remember_denial(&sandbox->traffic, fields);
     sandbox_event(sandbox, "connection", fields);
 }
 
@@ -115,32 +95,66 @@ static void add_once(json_object *list, const char *text)
     json_object_array_add(list, json_object_new_string(text));
 }
 
-static bool could_be_granted(const struct sandbox *sandbox, const char *rule)
+static bool allows(const struct egress_policy *policy, json_object *denial)
 {
-    const struct grant_scope scope = outside_scope(&sandbox->daemon->outside, sandbox->owner);
-    AUTO_JSON json_object *grant = json_object_new_object();
+    const char *method = json_get_string(denial, "method");
+    const char *path = json_get_string(denial, "path");
+    struct egress_target target;
     struct error ignored;
 
-    add_once(json_put_array(grant, "allow"), rule);
-    return grant_check(grant, &scope, &ignored) == 0;
+    egress_target_set(&target, json_get_string(denial, "host"),
+                      (uint64_t)json_get_int(denial, "port"), &ignored);
+    return method && path ? egress_judge_request(policy, &target, method, path).allowed
+                          : egress_judge_target(policy, &target).allowed;
+}
+
+/* The guest chose the method and path, and must not get more into the advice than it asked for. */
+static char *narrowest_rule(json_object *denial)
+{
+    const char *host = json_get_string(denial, "host");
+    const char *method = json_get_string(denial, "method");
+    const char *path = json_get_string(denial, "path");
+    int port = (int)json_get_int(denial, "port");
+    AUTO_FREE char *place =
+        strchr(host, ':') ? alloc_printf("[%s]:%d", host, port) : alloc_printf("%s:%d", host, port);
+
+    if (!method || !path)
+        return TAKE(place);
+    if (strpbrk(path, "* \t") || strpbrk(method, "*, \t"))
+        return NULL;
+    return alloc_printf("%s %s %s", method, place, path);
+}
+
+/* Tries it on `policy`, since a deny rule or the ceiling may stand in the way. */
+static void advise(struct egress_policy *policy, json_object *denial, json_object *rules)
+{
+    AUTO_FREE char *rule = narrowest_rule(denial);
+    struct error ignored;
+
+    if (rule && !allows(policy, denial) && egress_rules_add(&policy->allow, rule, &ignored) == 0 &&
+        allows(policy, denial))
+        add_once(rules, rule);
 }
 
 void traffic_put_denials(struct sandbox *sandbox, int64_t since, json_object *outcome)
 {
     json_object *hosts = json_put_array(outcome, "denied");
     json_object *rules = json_put_array(outcome, "would_allow");
+    AUTO_POLICY struct egress_policy policy = {0};
+    struct error ignored;
 
     gateway_catch_up(sandbox);
     if (sandbox->traffic.denied == since)
         return;
-    json_object_object_foreach (sandbox->traffic.denials, key, denial) {
-        const char *rule = json_get_string(denial, "rule");
 
+    const struct grant_scope scope = outside_scope(&sandbox->daemon->outside, sandbox->owner);
+    bool compiled = grant_compile(sandbox->settings.network, &scope, &policy, &ignored) == 0;
+    json_object_object_foreach (sandbox->traffic.denials, key, denial) {
         (void)key;
         if (json_get_int(denial, "number") <= since)
             continue;
         add_once(hosts, json_get_string(denial, "host"));
-        if (rule && could_be_granted(sandbox, rule))
-            add_once(rules, rule);
+        if (compiled)
+            advise(&policy, denial, rules);
     }
 }
