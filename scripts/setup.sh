@@ -8,8 +8,9 @@ set -euo pipefail
 
 compile=(
     gcc libc6-dev make binutils
-    comerr-dev libacl1-dev libarchive-dev libc-ares-dev libcap-dev libevent-dev libext2fs-dev libinih-dev
-    libjson-c-dev libseccomp-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev zlib1g-dev
+    comerr-dev libacl1-dev libarchive-dev libc-ares-dev libcap-dev libevent-dev libext2fs-dev
+    libinih-dev libjson-c-dev libseccomp-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev
+    zlib1g-dev
 )
 # Older releases package llhttp only as source, for Node.js.
 if grep -Eqsx 'VERSION_CODENAME=(bookworm|noble)' /etc/os-release; then

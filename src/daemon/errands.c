@@ -111,7 +111,7 @@ int errand_trust(struct machine *machine, const char *pem, struct error *err)
     AUTO_BUFFER struct buffer request = {0};
     struct bytes answer;
 
-    wire_put_string(&request, AGENT_FIELD_CERTIFICATES, pem);
+    wire_put_string(&request, AGENT_FIELD_CERTIFICATE, pem);
     if (attach(&guest, machine, TRUST_TIMEOUT_MS, err) < 0)
         return -1;
     return run(&guest, AGENT_TRUST, &request, &answer, err);

@@ -70,19 +70,30 @@ static int list_authorities(const struct sandbox *sandbox, struct buffer *pem, s
 }
 
 /* A guest that goes without them only fails to verify servers, so it is not held up for that. */
-void network_prepare_guest(struct sandbox *sandbox)
+static void give_authorities(struct machine *machine, const struct sandbox *sandbox)
 {
     AUTO_BUFFER struct buffer pem = {0};
     struct error err;
 
+    if (list_authorities(sandbox, &pem, &err) < 0 ||
+        (pem.size > 0 && errand_trust(machine, buffer_string(&pem), &err) < 0))
+        log_warning("giving sandbox %s its certificate authorities: %s", sandbox->id.text,
+                    err.message);
+}
+
+void network_prepare_guest(struct sandbox *sandbox)
+{
     if (!sandbox->settings.network || sandbox->state != SANDBOX_RUNNING ||
         sandbox->machine->has_authorities)
         return;
     sandbox->machine->has_authorities = true;
-    if (list_authorities(sandbox, &pem, &err) < 0 ||
-        (pem.size > 0 && errand_trust(sandbox->machine, buffer_string(&pem), &err) < 0))
-        log_warning("giving sandbox %s its certificate authorities: %s", sandbox->id.text,
-                    err.message);
+    give_authorities(sandbox->machine, sandbox);
+}
+
+void network_prepare_copy(struct sandbox *copy, const struct sandbox *original)
+{
+    if (copy && original->settings.network)
+        give_authorities(copy->machine, original);
 }
 
 void network_put_env(struct buffer *request, const struct sandbox *sandbox)

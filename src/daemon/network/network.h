@@ -18,5 +18,11 @@ void network_apply_secret(struct daemon *daemon, uid_t owner, const char *name);
  */
 void network_prepare_guest(struct sandbox *sandbox);
 
+/*
+ * The same for a scratch copy, or NULL, which has no network itself. Its agent then knows that the
+ * certificates in its files are no change of the user's.
+ */
+void network_prepare_copy(struct sandbox *copy, const struct sandbox *original);
+
 /* Adds to a request for the agent a variable for each secret, which holds a placeholder. */
 void network_put_env(struct buffer *request, const struct sandbox *sandbox);

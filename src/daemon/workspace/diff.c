@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/pace.h"
 #include "daemon/lifecycle.h"
+#include "daemon/network/network.h"
 #include "daemon/workspace/changes.h"
 #include "daemon/workspace/files.h"
 #include "daemon/workspace/patch.h"
@@ -104,6 +105,8 @@ static int open_sides(struct comparison *comparison, const struct workspace *wor
     if (request->since && !(before->workspace.sandbox = before->scratch =
                                 open_checkpoint(workspace->sandbox, request, err)))
         return error_wrap(err, "opening checkpoint %s", request->since->id.text);
+    network_prepare_copy(after->scratch, workspace->sandbox);
+    network_prepare_copy(before->scratch, workspace->sandbox);
     return 0;
 }
 

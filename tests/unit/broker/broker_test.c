@@ -116,7 +116,7 @@ static void configure(const char *format, ...)
     assert_ok(config_parse(&config, bytes_of_string(text), "/", &err), &err);
 }
 
-static void run_test(void *test)
+static void set_up_and_run(void *test)
 {
     resolver = (__typeof__(resolver)){socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0),
                                       .addresses = {"127.0.0.1"}};
@@ -140,7 +140,7 @@ static void run_test(void *test)
 
 static void in_fiber(void **test)
 {
-    fiber_run(run_test, *test);
+    fiber_run(set_up_and_run, *test);
 }
 
 static void encode_policy(struct buffer *record, const char **allowed)

@@ -54,7 +54,7 @@ static void configure(const char *lines)
     assert_ok(config_parse(&config, bytes_of_string(text), "/", &err), &err);
 }
 
-static void run_test(void *test)
+static void set_up_and_run(void *test)
 {
     config.state_dir = alloc_string(test_folder());
     outside_open(&hutchd.outside, &config);
@@ -65,7 +65,7 @@ static void run_test(void *test)
 
 static void in_fiber(void **test)
 {
-    fiber_run(run_test, *test);
+    fiber_run(set_up_and_run, *test);
 }
 
 static int set(uid_t owner, const char *name, const char *value, const char *hosts_text)
