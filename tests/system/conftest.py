@@ -16,6 +16,7 @@ sys.dont_write_bytecode = True
 pytest.register_assert_rewrite("support")
 
 from support import Daemon  # noqa: E402
+from support.sites import sites_for  # noqa: E402
 
 TIME_LIMIT_S = 300
 LONG_TIME_LIMIT_S = 4 * 3600
@@ -121,3 +122,18 @@ def make_sandbox(daemon):
 @pytest.fixture
 def sandbox(make_sandbox):
     return make_sandbox()
+
+
+@pytest.fixture(scope="module")
+def running_sites(shared_daemon, tmp_path_factory):
+    with sites_for(shared_daemon, tmp_path_factory.mktemp("sites")) as sites:
+        yield sites
+
+
+@pytest.fixture
+def sites(running_sites, api):
+    """Servers and a resolver on loopback, which are all that the daemon's sandboxes can reach."""
+    running_sites.reset()
+    yield running_sites
+    for secret in api.get("/v1/secrets")["secrets"]:
+        api.delete(f"/v1/secrets/{secret['name']}")
