@@ -22,7 +22,7 @@ fi
 guest=(mmdebstrap debian-archive-keyring gpg uidmap kmod xz-utils zstd)
 run=(qemu-system-x86 busybox-static e2fsprogs)
 clang=(clang clang-format clang-tidy libclang-rt-dev)
-testing=(libcmocka-dev acpica-tools curl git tmux umoci python3-{pytest,pytest-xdist,yaml,jsonschema})
+testing=(libcmocka-dev acpica-tools curl git openssl tmux umoci python3-{pytest,pytest-xdist,yaml,jsonschema})
 build=("${compile[@]}" "${guest[@]}" "${run[@]}")
 
 packages_for() {

@@ -45,15 +45,16 @@ def test_nothing_is_reached_or_looked_up_without_a_rule(sandbox, sites, host):
     assert sandbox.created["network"] == NO_NETWORK
     assert sandbox.exec("true")["denied"] == [] and not gateway_pid(host, sandbox)
 
-    result = sandbox.exec("curl -sS http://www.site.test/hello http://unmapped.test/hello")
+    unmapped = f"unmapped.test:{sites.http_port}"
+    result = sandbox.exec(f"curl -sS http://www.site.test/hello http://{unmapped}/hello")
     assert result["exit_code"] != 0 and result["stdout"] == ""
     assert result["denied"] == ["www.site.test", "unmapped.test"]
-    assert result["would_allow"] == ["www.site.test:80", "unmapped.test:80"]
-    assert connections(sandbox, host="unmapped.test", port=80, verdict="denied", rule=None)
+    assert result["would_allow"] == ["www.site.test:80", unmapped]
+    assert connections(sandbox, host="www.site.test", port=80, verdict="denied", rule=None)
     assert sandbox.exec("true")["denied"] == []
 
-    cell = sandbox.post("code", code="import socket\nsocket.create_connection(('c.test', 7)).recv(1)")
-    assert cell["denied"] == ["c.test"]
+    code = "import socket\nsocket.create_connection(('ssh.site.test', 22)).recv(1)"
+    assert sandbox.post("code", code=code)["denied"] == ["ssh.site.test"]
     assert sites.lookups == [] and sites.requests == []
 
 
@@ -70,7 +71,7 @@ def test_rules_match_names_wildcards_ports_and_groups_and_deny_wins(make_sandbox
     assert event["sent_bytes"] > len("GET /hello") and event["received_bytes"] > len("hello")
 
     assert reaches(sandbox)
-    assert greeting(sandbox, "ssh.site.test:23")["would_allow"] == ["ssh.site.test:23"]
+    assert greeting(sandbox, "ssh.site.test:80")["would_allow"] == ["ssh.site.test:80"]
     for name in "bad.site.test", "forbidden.site.test":
         result = greeting(sandbox, f"{name}:22")
         assert (result["stdout"], result["denied"], result["would_allow"]) == ("", [name], [])
@@ -80,7 +81,9 @@ def test_rules_match_names_wildcards_ports_and_groups_and_deny_wins(make_sandbox
 
 
 def test_the_host_is_reached_only_by_a_rule_that_names_it(api, make_sandbox, sites):
-    by_name, by_alias = (f"{name}:{sites.greeter_port}" for name in ("a.test", "host.hutch.internal"))
+    by_name, by_alias = (
+        f"{name}:{sites.greeter_port}" for name in ("a.test", "host.hutch.internal")
+    )
     sandbox = make_sandbox(network={"allow": ["*"]})
     assert greeting(sandbox, by_name)["denied"] == ["a.test"]
     assert "internal address" in connections(sandbox, host="a.test")[0]["reason"]
@@ -156,10 +159,14 @@ def test_a_gateway_is_jailed_adopted_replaced_and_ended(daemon, host, make_sandb
     wait_until(lambda: host.exec(f"test -e /proc/{pid}").returncode, "the gateway to end")
 
 
-def test_the_limit_on_connections_holds(daemon, make_sandbox, sites):
-    daemon.configure(sites.config + "max_connections = 1")
+def test_the_operators_proxy_and_limit_apply(daemon, make_sandbox, sites):
+    daemon.configure(f"{sites.config}proxy = 127.0.0.1:{sites.proxy_port}\nmax_connections = 1")
     daemon.restart()
-    sandbox = make_sandbox(network={"allow": [SSH]})
+    port = sites.greeter_port
+    sandbox = make_sandbox(network={"allow": [SSH, "a.test", "127.0.0.1"]})
+    assert greeting(sandbox, f"a.test:{port}")["stdout"] == f"CONNECT 127.0.0.1:{port} HTTP/1.1\n"
+    assert connections(sandbox, host="a.test", verdict="allowed")
+
     hold_connection(sandbox, sites)
     assert not reaches(sandbox)
     assert connections(sandbox, verdict="failed") and sites.greeted.empty()
@@ -192,5 +199,9 @@ def test_the_command_line_says_what_to_allow_and_changes_a_policy(hutch):
     name = hutch("create", "--allow", limited, "--deny", "bad.site.test").stdout.strip()
     assert hutch("network", name).stdout == f"allow  {limited}\ndeny   bad.site.test\n"
     changed = hutch("network", name, "--remove", limited, "--allow", "@web", "--json")
-    assert json.loads(changed.stdout) == {"allow": ["@web"], "deny": ["bad.site.test"], "secrets": []}
+    assert json.loads(changed.stdout) == {
+        "allow": ["@web"],
+        "deny": ["bad.site.test"],
+        "secrets": [],
+    }
     assert "no network" in hutch("network", name, "--clear").stderr

@@ -1,4 +1,5 @@
 /* What a sandbox may reach, and the secrets that go with its requests. */
+#include <ctype.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -209,7 +210,7 @@ static int put_value(json_object *request, struct error *err)
         return error_wrap(err, "reading the value from standard input");
     if (text_starts_with(buffer_string(&input), UTF8_BOM))
         buffer_consume(&input, strlen(UTF8_BOM));
-    while (input.size > 0 && memchr(" \t\r\n", input.data[input.size - 1], strlen(" \t\r\n")))
+    while (input.size > 0 && isspace(input.data[input.size - 1]))
         input.size--;
     if (input.size == 0 || !text_is_utf8(buffer_bytes(&input)))
         return error_set(err, ERROR_INVALID, "give the value on standard input, as UTF-8 text");

@@ -12,8 +12,9 @@ void network_apply(struct sandbox *sandbox)
 {
     gateway_update(sandbox);
     sandbox_event(sandbox, "network", grant_describe(sandbox->settings.network));
-    if (sandbox->machine)
-        sandbox->machine->has_authorities = false;
+    if (!sandbox->machine)
+        return;
+    sandbox->machine->has_authorities = false;
     network_prepare_guest(sandbox);
 }
 

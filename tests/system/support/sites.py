@@ -39,7 +39,9 @@ class Resolver(socketserver.BaseRequestHandler):
         has_answer = query[at + 1 : at + 3] == DNS_TYPE_A
         head = query[:2] + bytes([0x81, 0x80, 0, 1, 0, has_answer, 0, 0, 0, 0])
         answer = bytes([0xC0, DNS_HEADER_SIZE, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4, 127, 0, 0, 1])
-        sock.sendto(head + query[DNS_HEADER_SIZE : at + 5] + answer * has_answer, self.client_address)
+        sock.sendto(
+            head + query[DNS_HEADER_SIZE : at + 5] + answer * has_answer, self.client_address
+        )
 
 
 class Greeter(socketserver.BaseRequestHandler):
@@ -53,6 +55,16 @@ class Greeter(socketserver.BaseRequestHandler):
             while self.request.recv(1 << 16):
                 pass
         self.closed.set()
+
+
+class Proxy(socketserver.StreamRequestHandler):
+    """Agrees to any tunnel, and then plays its far end, with the request's line for a banner."""
+
+    def handle(self):
+        line = self.rfile.readline().strip()
+        while self.rfile.readline().strip():
+            pass
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" + line + b"\n")
 
 
 class Web(http.server.BaseHTTPRequestHandler):
@@ -179,6 +191,7 @@ class Sites:
         self.http_port = self.serve(TcpServer, Web)
         self.https_port = self.serve(TcpServer, Web, self.make_certificates())
         self.greeter_port = self.serve(TcpServer, Greeter)
+        self.proxy_port = self.serve(TcpServer, Proxy)
 
     def reset(self):
         self.lookups = []
@@ -196,7 +209,8 @@ class Sites:
 
     def make_certificates(self):
         def issue(name, *options):
-            command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split()
+            command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec"]
+            command += ["-pkeyopt", "ec_paramgen_curve:P-256"]
             files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
             subprocess.run(
                 [*command, *files, *options], cwd=self.folder, check=True, capture_output=True

@@ -13,13 +13,9 @@
 #include "broker/link.h"
 #include "config/file.h"
 #include "egress/authority.h"
-#include "testing.h"
+#include "in_fiber.h"
 
 #define ALLOW(...) ((const char *[]){__VA_ARGS__, NULL})
-#define IN_FIBER(test)                                                                             \
-    {                                                                                              \
-        .name = #test, .test_func = in_fiber, .initial_state = (void *)(test)                      \
-    }
 
 enum {
     PATIENCE_MS = 60000,
@@ -136,11 +132,6 @@ static void set_up_and_run(void *test)
     fd_close(&server_fd);
     buffer_free(&resolver.asked);
     config_free(&config);
-}
-
-static void in_fiber(void **test)
-{
-    fiber_run(set_up_and_run, *test);
 }
 
 static void encode_policy(struct buffer *record, const char **allowed)

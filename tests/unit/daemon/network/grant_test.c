@@ -8,12 +8,8 @@
 #include "config/file.h"
 #include "daemon/sandbox.h"
 #include "hutch/gateway_protocol.h"
-#include "testing.h"
+#include "in_fiber.h"
 
-#define IN_FIBER(test)                                                                             \
-    {                                                                                              \
-        .name = #test, .test_func = in_fiber, .initial_state = (void *)(test)                      \
-    }
 #define VALUE "s3cr3t-value"
 
 enum {
@@ -61,11 +57,6 @@ static void set_up_and_run(void *test)
     ((void (*)(void))test)();
     secrets_free(secrets);
     config_free(&config);
-}
-
-static void in_fiber(void **test)
-{
-    fiber_run(set_up_and_run, *test);
 }
 
 static int set(uid_t owner, const char *name, const char *value, const char *hosts_text)
