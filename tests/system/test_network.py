@@ -175,7 +175,7 @@ def test_the_operators_proxy_and_limit_apply(daemon, make_sandbox, sites):
 @pytest.mark.parametrize(
     ("policy", "code", "words"),
     [
-        ({"allow": ["exa mple"]}, "invalid_request", '"allow"'),
+        ({"allow": ["a..test"]}, "invalid_request", '"allow"'),
         ({"allow": "a.test"}, "invalid_request", "an array"),
         ({"alow": []}, "invalid_request", "alow"),
         ({"deny": ["@nothing"]}, "not_found", "@nothing"),
