@@ -1919,11 +1919,14 @@ components:
       properties:
         secrets: {type: array, items: {$ref: "#/components/schemas/Secret"}}
     PutSecret:
-      description: A new secret needs both. For one that exists, what is left out stays.
+      description: |
+        Without `hosts`, a secret that exists keeps its own. The value is always needed, so that
+        nobody who does not know it can send it somewhere else.
       type: object
       additionalProperties: false
+      required: [value]
       properties:
-        value: {type: [string, "null"], writeOnly: true}
+        value: {type: string, writeOnly: true}
         hosts:
           type: [array, "null"]
           minItems: 1

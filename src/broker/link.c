@@ -7,7 +7,8 @@
 #define AUTO_STREAM AUTO(stream_close)
 
 enum {
-    LONGEST_FRAME = 4 * BROKER_MAX_CAS,
+    LONGEST_REQUEST = 1 * MIB,
+    LONGEST_ANSWER = 4 * BROKER_MAX_CAS,
     FRAME_TIMEOUT_MS = 4 * BROKER_DIAL_TIMEOUT_MS,
 };
 
@@ -73,7 +74,7 @@ void broker_serve(const struct network_config *config, int fd)
     int result;
 
     link.deadline = clock_deadline(FRAME_TIMEOUT_MS);
-    if (stream_read_frame(&link, LONGEST_FRAME, &request, &err) < 0)
+    if (stream_read_frame(&link, LONGEST_REQUEST, &request, &err) < 0)
         return;
     if (request.tag == MESSAGE_DIAL)
         result = outside.fd = serve_dial(config, request.value, &answer, &err);
@@ -113,7 +114,7 @@ static int ask(struct stream *link, enum message type, struct bytes request, str
         read_exactly(link, answer, WIRE_HEADER_SIZE, err) < 0)
         return error_wrap(err, "asking the broker");
     wire_decode_header(answer->data, &tag, &size);
-    if (read_exactly(link, answer, MIN(size, LONGEST_FRAME), err) < 0)
+    if (read_exactly(link, answer, MIN(size, LONGEST_ANSWER), err) < 0)
         return error_wrap(err, "asking the broker");
 
     struct bytes record = buffer_bytes(answer);

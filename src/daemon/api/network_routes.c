@@ -113,7 +113,7 @@ static int put_secret(struct call *call, struct error *err)
     const char *value = NULL;
     json_object *entries = NULL;
     const struct field fields[] = {
-        {"value", FIELD_STRING, &value, .max = EGRESS_MAX_SECRET},
+        {"value", FIELD_STRING, &value, .required = true, .max = EGRESS_MAX_SECRET},
         {"hosts", FIELD_ARRAY, .target = &entries},
         {0},
     };

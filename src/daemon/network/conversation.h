@@ -18,6 +18,7 @@ struct gateway {
     size_t references;
 
     struct egress_policy policy; /* as it was last told */
+    int64_t paid_until_ns;       /* see pay_for() */
     size_t dials;                /* under way */
 
     struct fiber_lock asking;

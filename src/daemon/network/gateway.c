@@ -15,6 +15,12 @@ enum {
     ANSWER_TIMEOUT_MS = 10 * 1000,
     LAST_WORDS_MS = 1000, /* from the machine's death to the gateway's own */
     RESTART_MS = 500,
+
+    /* Of the daemon's time. An honest gateway's own limits keep it well within these. */
+    EVENT_PRICE_US = 2000,
+    CERTIFICATE_PRICE_US = 5000,
+    OTHER_PRICE_US = 200,
+    CREDIT_MS = 10 * 1000,
 };
 
 /* A sandbox's machine, from when it gets it. */
@@ -51,6 +57,7 @@ static void attach(const struct watch *watch, const struct vmm_process *process)
     gateway->sandbox = sandbox_hold(watch->sandbox);
     gateway->machine = machine_hold(watch->machine);
     gateway->process = *process;
+    gateway->paid_until_ns = INT64_MIN;
     watch->machine->gateway = gateway_hold(gateway);
 }
 
@@ -224,6 +231,22 @@ static void take_packet(struct gateway *gateway, const struct packet *packet)
     }
 }
 
+/* Keeps a gateway that has been taken over from flooding the log, or keeping the loop. */
+static void pay_for(struct gateway *gateway, uint16_t type)
+{
+    int64_t now_ns = clock_now_ns();
+    int64_t price_us = type == GATEWAY_EVENT     ? EVENT_PRICE_US
+                       : type == GATEWAY_CERTIFY ? CERTIFICATE_PRICE_US
+                                                 : OTHER_PRICE_US;
+
+    gateway->paid_until_ns =
+        MAX(gateway->paid_until_ns, now_ns - CREDIT_MS * NS_PER_MS) + price_us * 1000;
+    if (gateway->paid_until_ns > now_ns + NS_PER_MS)
+        wait_ms((gateway->paid_until_ns - now_ns) / NS_PER_MS);
+    else
+        fiber_yield();
+}
+
 static void listen_to_gateway(struct gateway *gateway)
 {
     struct packet packet;
@@ -233,7 +256,7 @@ static void listen_to_gateway(struct gateway *gateway)
            packet_receive(gateway->process.control, &packet, NO_DEADLINE, &err) == 0) {
         packet_close(&packet);
         take_packet(gateway, &packet);
-        fiber_yield();
+        pay_for(gateway, packet.type);
     }
 }
 

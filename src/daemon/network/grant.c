@@ -88,7 +88,10 @@ static int add_secret_hosts(struct egress_policy *policy, json_object *grant,
 static int compile(json_object *grant, const struct grant_scope *scope, bool lenient,
                    struct egress_policy *policy, struct error *err)
 {
-    if (add_rules(&policy->allow, list_of(grant, "allow"), scope->config, lenient, err) < 0)
+    /* A group that has gone may have been all that limited the use of a secret. */
+    bool skips_groups = lenient && !grant_secret(grant, 0);
+
+    if (add_rules(&policy->allow, list_of(grant, "allow"), scope->config, skips_groups, err) < 0)
         return error_wrap(err, "\"allow\"");
     if (add_rules(&policy->deny, list_of(grant, "deny"), scope->config, false, err) < 0)
         return error_wrap(err, "\"deny\"");

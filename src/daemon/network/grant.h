@@ -30,7 +30,8 @@ json_object *grant_describe(json_object *grant);
 
 /*
  * Fills a zeroed policy, under the operator's ceiling. What has gone since the check allows
- * nothing. If that is a group of deny rules, the call fails and the whole policy allows nothing.
+ * nothing. If that is a group that may have limited the rest, the call fails and leaves the policy
+ * empty.
  */
 int grant_compile(json_object *grant, const struct grant_scope *scope, struct egress_policy *policy,
                   struct error *err);

@@ -210,8 +210,8 @@ int secret_set(struct secrets *secrets, uid_t owner, const char *name, const cha
 {
     FIBER_LOCKED(&secrets->changing);
     const struct secret *old = lookup(secrets, owner, name);
-    AUTO_SECRET struct secret *secret = secret_new(owner, name, old && !value ? old->value : value,
-                                                   old && !hosts ? old->hosts : hosts, err);
+    AUTO_SECRET struct secret *secret =
+        secret_new(owner, name, value, old && !hosts ? old->hosts : hosts, err);
 
     if (!secret || (!old && check_room(secrets, owner, err) < 0))
         return -1;

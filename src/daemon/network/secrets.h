@@ -40,7 +40,10 @@ void secrets_free(struct secrets *secrets);
 const struct secret *secret_find(const struct secrets *secrets, uid_t owner, const char *name,
                                  struct error *err);
 
-/* A NULL `value` or `hosts` keeps what the secret has. */
+/*
+ * NULL `hosts` keeps those that the secret has. A value is never kept: whoever could bind it to a
+ * host of their own could read it.
+ */
 int secret_set(struct secrets *secrets, uid_t owner, const char *name, const char *value,
                json_object *hosts, struct error *err);
 int secret_remove(struct secrets *secrets, uid_t owner, const char *name, struct error *err);

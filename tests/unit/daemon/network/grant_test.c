@@ -127,6 +127,7 @@ static void a_bad_secret_is_refused_without_quoting_it_and_the_old_one_stays(voi
         {"../X", VALUE, "[{'host':'a.test'}]"},
         {"1X", VALUE, "[{'host':'a.test'}]"},
         {"NEW", VALUE, NULL},
+        {"TOKEN", NULL, "[{'host':'thief.test'}]"},
         {"TOKEN", VALUE, "[]"},
         {"TOKEN", VALUE, "[{'host':'*.test'}]"},
         {"TOKEN", VALUE "\r\nX: y", NULL},
@@ -171,6 +172,8 @@ static void a_group_that_has_gone_opens_nothing(void)
     configure("");
     assert_true(!allows(by_allow, "a.test:443") && allows(by_allow, "c.test:443"));
     assert_false(allows(by_deny, "b.test:443"));
+    assert_ok(set(ALICE, "TOKEN", VALUE, "[{'host':'a.test'}]"), &err);
+    assert_false(allows("{'allow':['@mirrors'],'secrets':['TOKEN']}", "a.test:443"));
     assert_int_equal(check(ALICE, by_allow), -1);
     assert_error(&err, ERROR_NOT_FOUND, "\"@mirrors\" is not in the daemon's config");
 }
