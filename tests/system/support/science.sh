@@ -5,7 +5,7 @@ set -euo pipefail
 
 packages=(
     python3-{numpy,pandas,pandas-lib,matplotlib,pil,contourpy,cycler,kiwisolver,fonttools}
-    python3-{dateutil,tz,six,pyparsing,packaging} python-matplotlib-data fonts-dejavu-core
+    python3-{dateutil,tz,six,pyparsing,packaging} tzdata python-matplotlib-data fonts-dejavu-core
     libblas3 liblapack3 libgfortran5 libfreetype6 libpng16-16 libqhull-r8.0 libjpeg62-turbo
     libopenjp2-7 libimagequant0 libtiff6 libxcb1 libxau6 libxdmcp6 libbsd0 libwebp7 liblerc4
     libjbig0 libdeflate0
