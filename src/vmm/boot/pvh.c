@@ -15,7 +15,7 @@ static const char COMMAND_LINE[] =
     /* A panic resets the machine at once, and marks the reset as a warm one. */
     "panic=-1 reboot=acpi,panic_warm "
     /* There is no such hardware to look for, or to bounce buffers for. */
-    "pci=off swiotlb=noforce no_timer_check "
+    "pci=off swiotlb=noforce no_timer_check deferred_probe_timeout=0 "
     "initcall_blacklist=pci_arch_init,mcheck_init_device "
     /* A guest may be paused for days. An idle one should not wake up to check on itself. */
     "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 tsc=reliable "
