@@ -219,3 +219,13 @@ def test_npm_node_and_apt_need_no_settings(make_sandbox, sites, token):
     sandbox.write("/etc/apt/sources.list", f"deb [trusted=yes] {site}/apt ./\n")
     assert "Version: 1.0" in sandbox.run("apt-get update -qq && apt-cache show tiny")
     assert {each["authorization"] for each in sites.requests} == {f"Bearer {token}"}
+
+
+@pytest.mark.long
+def test_a_secret_given_to_a_paused_sandbox_works_and_changes_no_file(api, sandbox, sites, token):
+    sandbox.post("pause")
+    api.put(f"{sandbox.url}/network", {"secrets": ["TOKEN"]})
+    assert sandbox.state == "paused"
+    assert sandbox.run("curl -sS https://api.site.test/hello") == "hello"
+    assert sites.requests[0]["authorization"] == f"Bearer {token}"
+    assert sandbox.get("diff", trusted=True)["changes"] == []
