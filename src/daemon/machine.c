@@ -121,8 +121,8 @@ static void append_message(struct buffer *out, struct bytes record)
     text_append_printable(out, bytes_of_string(message ? message : "the VMM gave no reason"));
 }
 
-/* Passes answers on until the VMM ends, and says why it did. */
-static void listen_to_vmm(struct machine *machine, struct buffer *reason)
+/* Passes answers on until the VMM ends, and says why it did. Returns whether its guest stopped. */
+static bool listen_to_vmm(struct machine *machine, struct buffer *reason)
 {
     struct packet packet;
     struct error err;
@@ -133,7 +133,7 @@ static void listen_to_vmm(struct machine *machine, struct buffer *reason)
         packet_close(&packet);
         if (packet.type == VMM_STOPPED) {
             append_message(reason, packet.value);
-            return;
+            return true;
         }
         if (!reply || (packet.type != VMM_DONE && packet.type != VMM_FAILED))
             break;
@@ -145,6 +145,7 @@ static void listen_to_vmm(struct machine *machine, struct buffer *reason)
         describe_exit(machine, reason);
     else
         buffer_printf(reason, "the VMM broke its protocol");
+    return false;
 }
 
 /* Lives as long as the process does. */
@@ -154,11 +155,11 @@ static void watch(void *argument)
     AUTO_BUFFER struct buffer reason = {0};
     siginfo_t info;
 
-    listen_to_vmm(machine, &reason);
+    bool guest_stopped = listen_to_vmm(machine, &reason);
     if (!machine->dead) {
         AUTO_FREE char *folder = folder_of(machine);
 
-        vmm_process_explain(folder, &reason);
+        vmm_process_explain(folder, guest_stopped, &reason);
         machine_kill(machine, ERROR_CRASHED, buffer_string(&reason));
     }
     wait_for_fd(machine->pidfd, POLLIN, NO_DEADLINE);
@@ -240,7 +241,7 @@ struct machine *machine_adopt(struct daemon *daemon, const struct id *id)
     machine->claimed = true;
     if (machine->dead) {
         buffer_printf(&text, "its VMM or the host stopped while no daemon was running");
-        vmm_process_explain(folder, &text);
+        vmm_process_explain(folder, false, &text);
         error_set(&machine->end, ERROR_CRASHED, "%s", buffer_string(&text));
     }
     return machine;

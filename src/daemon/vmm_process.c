@@ -206,13 +206,14 @@ static bool append_last_words(struct buffer *reason, const char *folder, const c
     return append_line(reason, &errors, "");
 }
 
-void vmm_process_explain(const char *folder, struct buffer *reason)
+void vmm_process_explain(const char *folder, bool guest_stopped, struct buffer *reason)
 {
     AUTO_BUFFER struct buffer console = {0};
     struct error ignored;
 
     vmm_process_read_console(folder, &console, &ignored);
-    if (!append_last_words(reason, folder, "") && !append_line(reason, &console, "Kernel panic"))
+    if (!append_line(reason, &console, "Kernel panic") &&
+        (guest_stopped || !append_last_words(reason, folder, "")))
         append_line(reason, &console, "hutch-agent:");
 }
 

@@ -23,8 +23,11 @@ int vmm_process_cpu_ms(pid_t pid, uint64_t *cpu_ms, struct error *err);
 
 int vmm_process_read_console(const char *folder, struct buffer *out, struct error *err);
 
-/* Appends ": " and the line from its files that best explains its end, if there is one. */
-void vmm_process_explain(const char *folder, struct buffer *reason);
+/*
+ * Appends ": " and the line from its files that best explains its end, if there is one. A VMM that
+ * has said that its guest stopped has no more to add, so only the console is read then.
+ */
+void vmm_process_explain(const char *folder, bool guest_stopped, struct buffer *reason);
 
 /* The same for the machine's gateway, whose files' names start with "gateway-". */
 int gateway_process_start(const struct daemon *daemon, const char *folder, int channel,

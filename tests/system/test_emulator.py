@@ -125,7 +125,13 @@ def test_freed_memory_and_disk_come_back(emulated):
     def stored():
         return (emulated.home / "emulator/disk.img").stat().st_blocks * 512
 
-    emulated.host.run("dd if=/dev/zero of=/ballast bs=1M count=128 conv=fsync")
+    def ballast_has_taken_new_memory():
+        emulated.host.run("dd if=/dev/zero bs=1M count=128 conv=fsync >>/ballast")
+        return resident() > before + 192 * MIB
+
+    # It first fills the scraps that earlier tests left, which are too small to be given back.
+    before = resident()
+    wait_until(ballast_has_taken_new_memory, "the emulated host to grow", timeout=200)
     full_memory, full_disk = resident(), stored()
     emulated.host.run("rm /ballast; sync")
     wait_until(lambda: resident() < full_memory - 64 * MIB, "memory to come back")
