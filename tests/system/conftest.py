@@ -6,6 +6,7 @@ running and empty.
     HUTCH_TEST_HOME   a state folder to keep between runs, so that the template boots only once
 """
 
+import contextlib
 import os
 import signal
 import sys
@@ -15,7 +16,7 @@ import pytest
 sys.dont_write_bytecode = True
 pytest.register_assert_rewrite("support")
 
-from support import Daemon  # noqa: E402
+from support import ApiError, Daemon  # noqa: E402
 from support.sites import sites_for  # noqa: E402
 
 TIME_LIMIT_S = 300
@@ -42,6 +43,12 @@ def pytest_runtest_call(item):
     signal.alarm(0)
 
 
+def consoles_of_the_crashed(daemon):
+    for described in daemon.api.list("sandboxes", state="crashed"):
+        console = daemon.api.get(f"/v1/sandboxes/{described['id']}/logs")
+        yield f"console of {described['id']}", console[-LOG_TAIL_BYTES:].decode(errors="replace")
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
     report = (yield).get_result()
@@ -49,6 +56,8 @@ def pytest_runtest_makereport(item):
         for daemon, offset in item.stash.get(watched_logs, {}).items():
             if daemon.log_path.exists():
                 report.sections.append(("hutchd's log", daemon.log(offset)[-LOG_TAIL_BYTES:]))
+            with contextlib.suppress(OSError, ApiError):
+                report.sections += consoles_of_the_crashed(daemon) if daemon.pid else []
 
 
 @pytest.fixture(scope="session")
