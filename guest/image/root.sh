@@ -3,10 +3,11 @@
 set -euo pipefail
 
 packages=(
-    bash ca-certificates curl git less nano ncurses-base ncurses-term netbase patch procps
+    bash ca-certificates curl git less mount nano ncurses-base ncurses-term netbase patch procps tzdata
     gcc g++ libc6-dev make
     python3 python-is-python3 python3-dev python3-pip python3-pytest python3-venv
     nodejs npm
+    buildah crun
 )
 
 # dpkg never writes these. Licences stay, since the image gets passed around.
