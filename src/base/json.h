@@ -1,6 +1,6 @@
 /*
  * Conveniences over json-c. json_put_*() add a member and json_get_*() read one leniently, which
- * suits JSON that Hutch wrote itself. Requests are read strictly, by daemon/api/fields.h.
+ * suits JSON that Hutch wrote itself. Requests are read strictly, by base/fields.h.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-#include "daemon/api/fields.h"
+#include "base/fields.h"
 
 #include <math.h>
 #include <string.h>
