@@ -131,6 +131,7 @@ static struct exchange *take_connection(struct client *client, struct error *err
     }
     exchange->client = client;
     exchange->stream.deadline = client->deadline;
+    exchange->stream.cancel_fd = client->cancel_fd;
     exchange->succeeded = false;
     exchange->unread = (struct bytes){0};
     return exchange;
@@ -216,7 +217,8 @@ static json_object *call(struct client *client, struct request_line *line, json_
 
 struct client client_at(const char *socket_path)
 {
-    return (struct client){.socket_path = alloc_string(socket_path), .deadline = NO_DEADLINE};
+    return (struct client){
+        .socket_path = alloc_string(socket_path), .deadline = NO_DEADLINE, .cancel_fd = -1};
 }
 
 void client_close(struct client *client)

@@ -21,6 +21,7 @@ struct exchange;
 struct client {
     char *socket_path;
     int64_t deadline;      /* for requests begun from now on */
+    int cancel_fd;         /* likewise: they fail when this socket's peer closes; -1 for none */
     struct exchange *idle; /* a connection kept for the next request */
 };
 
