@@ -77,14 +77,16 @@ class Stage:
 
     def add_runtime(self, name, program):
         if not self.fields["containers"]:
-            config = json.dumps(peers.bundle(str(self.ram / "root")))
-            self.host.write(str(self.folder / "config.json"), config.encode())
             self.steps.append(
                 sh("mount", "-t", "ext4", "-o", "loop,ro", self.image, self.ram / "root")
             )
         runtime = peers.RUNTIMES[name]
+        bundle = self.folder / "bundles" / name
+        config = json.dumps(peers.bundle(runtime, program, str(self.ram / "root")))
+        self.host.run(sh("mkdir", "-p", bundle))
+        self.host.write(str(bundle / "config.json"), config.encode())
         command = [self.bring(program), f"--root={self.ram / name}", *runtime.options]
-        command = [*map(str, command), "run", f"--bundle={self.folder}"]
+        command = [*map(str, command), "run", f"--bundle={bundle}"]
         self.fields["containers"].append(
             {"name": name, "stride": runtime.stride, "command": command}
         )

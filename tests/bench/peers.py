@@ -1,9 +1,11 @@
 """Finds the programs that Hutch is compared with, and says how each is set up."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +17,12 @@ class Runtime:
     program: str
     stride: int  # a slow one takes part in one round in this many
     options: tuple = ()
+    own_spec: bool = False  # the bundle that its `spec` command writes, and not the least one
 
 
 RUNTIMES = {
     "crun": Runtime("crun", 1),
+    "crun-spec": Runtime("crun", 1, own_spec=True),
     "runc": Runtime("runc", 4),
     "gvisor": Runtime("runsc", 4, ("--network=none",)),
 }
@@ -56,20 +60,31 @@ def libraries(program):
     return re.findall(r"(/\S+) \(0x", listing)
 
 
-def bundle(root):
+def least_bundle():
     """The least that a runtime takes: no overlay, seccomp filter, masked paths or limits."""
     return {
         "ociVersion": "1.0.0",
-        "process": {
-            "args": ["/bin/echo", "answer"],  # as in driver/box.c
-            "cwd": "/",
-            "env": ["PATH=/usr/bin:/bin", "LANG=C.UTF-8"],
-            "user": {"uid": 0, "gid": 0},
-        },
-        "root": {"path": root, "readonly": True},
+        "process": {"cwd": "/", "user": {"uid": 0, "gid": 0}},
         "mounts": [
             {"destination": "/proc", "type": "proc", "source": "proc"},
             {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
         ],
         "linux": {"namespaces": [{"type": name} for name in NAMESPACES]},
     }
+
+
+def own_bundle(program):
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([program, "spec"], cwd=folder, check=True)
+        return json.loads(Path(folder, "config.json").read_text())
+
+
+def bundle(runtime, program, root):
+    config = own_bundle(program) if runtime.own_spec else least_bundle()
+    config["root"] = {"path": root, "readonly": True}
+    config["process"] |= {
+        "args": ["/bin/echo", "answer"],  # as in driver/box.c
+        "env": ["PATH=/usr/bin:/bin", "LANG=C.UTF-8"],
+        "terminal": False,
+    }
+    return config

@@ -148,5 +148,5 @@ def preamble(results):
     if host := results["native_host"]:
         sentences.append(f"The native rows ran on this machine itself ({describe_host(host)}).")
     if results["peers"]:
-        sentences.append(f"Peers: {', '.join(results['peers'].values())}.")
+        sentences.append(f"Peers: {', '.join(dict.fromkeys(results['peers'].values()))}.")
     return textwrap.fill(" ".join(sentences + results["notes"]), 120, break_on_hyphens=False)

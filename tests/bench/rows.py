@@ -8,7 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 CONTAINERS = ("crun", "runc", "gvisor")
-PEERS = ("firecracker", *CONTAINERS)
+RIVALS = ("firecracker", *CONTAINERS)
+PEERS = (*RIVALS, "crun-spec")
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,10 @@ AHEAD = "the same, its base copied ahead"
 WEIGHT = "memory per sandbox at {size}"
 
 ROWS = (
-    Row("hit", 20, 8, "creates in a burst", peers=CONTAINERS, lines=(
+    Row("hit", 20, 8, "creates in a burst", peers=(*CONTAINERS, "crun-spec"), lines=(
         Line(HIT, "hutch", "a sandbox in use", "in use", within=1.25),
         Line(HIT, "hutch", "crun", "crun", faster=5),
+        Line(HIT, "hutch", "crun, with its default bundle", "crun-spec"),
         *beside(HIT, "hutch", ("runc", "gvisor")),
         *beside("pool hit, {size} at once", "hutch burst", CONTAINERS, " burst"),
     )),
@@ -68,8 +70,8 @@ ROWS = (
         Line("pool miss", "hutch", "Firecracker", "firecracker", faster=2),
         Line("pool miss, {size} at once", "hutch burst", "Firecracker", "firecracker burst"),
     )),
-    Row("sustained", 1, 16, "creates", peers=PEERS, lines=(
-        beside("sustained creates, with refill", "hutch", PEERS, unit="/s")
+    Row("sustained", 1, 16, "creates", peers=RIVALS, lines=(
+        beside("sustained creates, with refill", "hutch", RIVALS, unit="/s")
     )),
     Row("fork", 3, 64, "MiB changed", peers=("firecracker",), lines=(
         Line(FORK, "hutch", "Firecracker, merged diff", "firecracker", faster=2),
