@@ -13,6 +13,7 @@
 #include "agent/system/system.h"
 #include "agent/workload.h"
 #include "base/alloc.h"
+#include "base/device.h"
 #include "base/fd.h"
 
 #define PMEM_DEVICE "/dev/pmem0"
@@ -62,12 +63,15 @@ static int await_device(const char *preferred, const char *serial, char device[D
                         struct error *err)
 {
     for (int64_t deadline = clock_deadline(DEVICE_TIMEOUT_MS); clock_now_ms() < deadline;) {
-        if (preferred && access(preferred, F_OK) == 0) {
+        const bool has_preferred = preferred && access(preferred, F_OK) == 0;
+
+        if (has_preferred)
             snprintf(device, DEVICE_PATH_SIZE, "%s", preferred);
-            return 0;
+        if (has_preferred || find_by_serial(serial, device)) {
+            AUTO_FD int fd = device_open(device, O_RDONLY, deadline, err);
+
+            return fd < 0 ? -1 : 0;
         }
-        if (find_by_serial(serial, device))
-            return 0;
         wait_ms(DEVICE_POLL_MS);
     }
     return error_set(err, ERROR_NOT_FOUND, "the machine has no \"%s\" device", serial);

@@ -14,6 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/device.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "emulator/init/inner.h"
@@ -115,11 +116,8 @@ int inner_open_link(struct error *err)
     for (int64_t deadline = clock_deadline(LINK_TIMEOUT_MS); clock_now_ms() < deadline;) {
         AUTO(globfree) glob_t ports = {0};
 
-        if (glob("/dev/vport*", 0, NULL, &ports) == 0) {
-            int fd = open(ports.gl_pathv[0], O_RDWR | O_NONBLOCK | O_CLOEXEC);
-
-            return fd < 0 ? error_errno(err, "opening %s", ports.gl_pathv[0]) : fd;
-        }
+        if (glob("/dev/vport*", 0, NULL, &ports) == 0)
+            return device_open(ports.gl_pathv[0], O_RDWR | O_NONBLOCK, deadline, err);
         wait_ms(LINK_RETRY_MS);
     }
     return error_set(err, ERROR_TIMEOUT, "the serial port to the outer daemon did not appear");
