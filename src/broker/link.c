@@ -64,7 +64,7 @@ static int serve_cas(const struct network_config *config, struct buffer *answer,
     return 0;
 }
 
-void broker_serve(const struct network_config *config, int fd)
+void broker_serve(const struct config *config, int fd)
 {
     AUTO_STREAM struct stream link = stream_from_fd(fd);
     AUTO_STREAM struct stream outside = STREAM_CLOSED;
@@ -76,10 +76,16 @@ void broker_serve(const struct network_config *config, int fd)
     link.deadline = clock_deadline(FRAME_TIMEOUT_MS);
     if (stream_read_frame(&link, LONGEST_REQUEST, &request, &err) < 0)
         return;
-    if (request.tag == MESSAGE_DIAL)
-        result = outside.fd = serve_dial(config, request.value, &answer, &err);
-    else
-        result = serve_cas(config, &answer, &err);
+    switch (request.tag) {
+    case MESSAGE_DIAL:
+        result = outside.fd = serve_dial(&config->network, request.value, &answer, &err);
+        break;
+    case MESSAGE_READ_CAS:
+        result = serve_cas(&config->network, &answer, &err);
+        break;
+    default:
+        result = error_set(&err, ERROR_INVALID, "the broker has no request %u", request.tag);
+    }
     if (result < 0) {
         wire_put_u64(&answer, TAG_ERROR_CODE, err.code);
         wire_put_string(&answer, TAG_ERROR_MESSAGE, err.message);

@@ -6,9 +6,10 @@
 #pragma once
 
 #include "broker/broker.h"
+#include "config/config.h"
 
 /* Answers the one request on `fd`, which it takes over, and returns when the connection ends. */
-void broker_serve(const struct network_config *config, int fd);
+void broker_serve(const struct config *config, int fd);
 
 /* Like their namesakes in broker.h. They take over `fd`, whose far end is served. */
 int broker_link_dial(int fd, struct dial *dial, struct error *err);

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "config/network.h"
+#include "config/users.h"
 #include "format/manifest.h"
 
 enum {
@@ -52,6 +53,7 @@ struct config {
     uint32_t max_sandboxes; /* 4096 */
 
     struct network_config network;
+    struct users_config users;
 
     /* [emulator] */
     uint32_t emulator_memory_mib; /* 0: chosen from the host's */

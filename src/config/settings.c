@@ -48,6 +48,7 @@ struct setting {
 static const char *const section_names[SECTION_COUNT] = {
     [SECTION_DAEMON] = "daemon",     [SECTION_DEFAULTS] = "defaults", [SECTION_LIMITS] = "limits",
     [SECTION_EMULATOR] = "emulator", [SECTION_POOL] = "pool",         [SECTION_NETWORK] = "network",
+    [SECTION_USERS] = "users",
 };
 
 /* clang-format off */
@@ -105,6 +106,8 @@ static const struct setting settings[] = {
     {SECTION_NETWORK,  "proxy_resolves",    FIELD(network.proxy_resolves),   SWITCH(false)},
     {SECTION_NETWORK,  "max_connections",   FIELD(network.max_connections),  NUMBER(256, 1, GATEWAY_MAX_CONNECTIONS)},
     {SECTION_NETWORK,  "bandwidth_kib_per_s", FIELD(network.bandwidth_kib_per_s), NUMBER(0, 0, UINT32_MAX)},
+
+    {SECTION_USERS,    "share_memory",      FIELD(users.share_memory),    SWITCH(true)},
 
     {SECTION_EMULATOR, "memory_mib",        FIELD(emulator_memory_mib),   NUMBER(0, EMULATOR_MIN_MEMORY_MIB, EMULATOR_MAX_MEMORY_MIB)},
     {SECTION_EMULATOR, "disk_mib",          FIELD(emulator_disk_mib),     NUMBER(64 * 1024, EMULATOR_MIN_DISK_MIB, EMULATOR_MAX_DISK_MIB)},

@@ -9,13 +9,14 @@ enum section {
     SECTION_DEFAULTS,
     SECTION_LIMITS,
     SECTION_NETWORK,
+    SECTION_USERS,
     SECTION_EMULATOR,
     SECTION_POOL,
     SECTION_COUNT,
 };
 
 enum {
-    SETTINGS_MAX = 64
+    SETTINGS_MAX = 128
 };
 
 /* These return a number from 0 up, or fail with the names that there are. */

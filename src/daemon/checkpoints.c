@@ -19,7 +19,8 @@ struct checkpoint *checkpoint_find(struct daemon *daemon, const struct caller *c
     return checkpoint_hold(search_result(&search, "checkpoint", "hutch checkpoints ls", err));
 }
 
-int checkpoint_check_name(struct daemon *daemon, uid_t owner, const char *name, struct error *err)
+int checkpoint_check_name(struct daemon *daemon, owner_id owner, const char *name,
+                          struct error *err)
 {
     struct checkpoint *checkpoint;
 
@@ -35,7 +36,7 @@ int checkpoint_check_name(struct daemon *daemon, uid_t owner, const char *name, 
     return name_check("checkpoint", name, err);
 }
 
-struct checkpoint *checkpoint_import(struct daemon *daemon, uid_t owner, const char *name,
+struct checkpoint *checkpoint_import(struct daemon *daemon, owner_id owner, const char *name,
                                      transfer_read read, void *context, struct error *err)
 {
     char exported_name[NAME_SIZE] = "";

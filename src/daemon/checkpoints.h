@@ -9,13 +9,14 @@ struct checkpoint *checkpoint_find(struct daemon *daemon, const struct caller *c
                                    const char *reference, struct error *err);
 
 /* Fails if the name is malformed, or this owner uses it. NULL passes. */
-int checkpoint_check_name(struct daemon *daemon, uid_t owner, const char *name, struct error *err);
+int checkpoint_check_name(struct daemon *daemon, owner_id owner, const char *name,
+                          struct error *err);
 
 /*
  * Reads an exported checkpoint and keeps it, held. Given no name it takes the one that it was
  * exported under, if that is free.
  */
-struct checkpoint *checkpoint_import(struct daemon *daemon, uid_t owner, const char *name,
+struct checkpoint *checkpoint_import(struct daemon *daemon, owner_id owner, const char *name,
                                      transfer_read read, void *context, struct error *err);
 
 /* Also removes the pools that were made of it through the API. */

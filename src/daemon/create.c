@@ -11,7 +11,7 @@ enum {
     CHILDREN_AT_ONCE = 8
 };
 
-static int admit(struct daemon *daemon, uid_t owner, const struct sandbox_settings *settings,
+static int admit(struct daemon *daemon, owner_id owner, const struct sandbox_settings *settings,
                  size_t count, struct error *err)
 {
     if (daemon->stopping)
@@ -25,7 +25,7 @@ static int admit(struct daemon *daemon, uid_t owner, const struct sandbox_settin
 }
 
 /* Lists a starting sandbox, with its lock held until start() has run. */
-static struct sandbox *enlist(struct daemon *daemon, struct id id, uid_t owner,
+static struct sandbox *enlist(struct daemon *daemon, struct id id, owner_id owner,
                               const struct sandbox_settings *settings, const struct source *source)
 {
     struct sandbox *sandbox = sandbox_new(daemon, &id, owner, settings);
@@ -109,7 +109,7 @@ struct sandbox *sandbox_create(struct daemon *daemon, const struct caller *calle
 
     /* Admitted twice: at once, to refuse quickly, and again when nothing can come between. */
     if (source_resolve(&source, daemon, caller, request, err) < 0 ||
-        admit(daemon, caller->uid, &settings, 1, err) < 0 ||
+        admit(daemon, caller->owner, &settings, 1, err) < 0 ||
         source_prepare(&source, daemon, err) < 0)
         return NULL;
 
@@ -118,11 +118,11 @@ struct sandbox *sandbox_create(struct daemon *daemon, const struct caller *calle
     AUTO_JSON json_object *env =
         layered(json_get(source.checkpoint->details, "env", json_type_object), change->env);
     settings.env = env;
-    if (admit(daemon, caller->uid, &settings, 1, err) < 0)
+    if (admit(daemon, caller->owner, &settings, 1, err) < 0)
         return NULL;
 
     AUTO_SANDBOX struct sandbox *sandbox =
-        enlist(daemon, pooled ? pooled->id : id_new(), caller->uid, &settings, &source);
+        enlist(daemon, pooled ? pooled->id : id_new(), caller->owner, &settings, &source);
     return start(sandbox, &source, TAKE(pooled), err) < 0 ? NULL : TAKE(sandbox);
 }
 

@@ -10,21 +10,6 @@ enum {
     CPUS_WITH_ONE_TO_SPARE = 4,
 };
 
-bool caller_is_admin(const struct caller *caller)
-{
-    return caller->uid == 0 || caller->uid == geteuid();
-}
-
-bool caller_may_see(const struct caller *caller, uid_t owner)
-{
-    return caller->uid == owner || caller_is_admin(caller);
-}
-
-struct caller caller_self(void)
-{
-    return (struct caller){.uid = geteuid()};
-}
-
 const char *daemon_isolation(const struct daemon *daemon)
 {
     return daemon->config->inside_emulator ? "emulated" : "hardware";

@@ -4,18 +4,8 @@
 #include "base/fiber.h"
 #include "config/config.h"
 #include "daemon/network/outside.h"
+#include "daemon/users/caller.h"
 #include "store/store.h"
-
-enum {
-    CALLER_MAX_GROUPS = 64
-};
-
-/* Who is asking, from the socket's peer credentials. */
-struct caller {
-    uid_t uid;
-    gid_t groups[CALLER_MAX_GROUPS];
-    size_t group_count;
-};
 
 /* The kernel and default image that ship with this daemon. */
 struct shipped {
@@ -54,13 +44,6 @@ struct daemon {
 
     bool stopping;
 };
-
-/* Root and the daemon's own user see all; others see what they own. */
-bool caller_is_admin(const struct caller *caller);
-bool caller_may_see(const struct caller *caller, uid_t owner);
-
-/* The daemon's own user, who owns templates and the pools in the config. */
-struct caller caller_self(void);
 
 /* "hardware" or "emulated". */
 const char *daemon_isolation(const struct daemon *daemon);

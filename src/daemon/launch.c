@@ -92,7 +92,8 @@ static int boot(struct machine *machine, const struct shape *shape, const struct
     wire_put_u64(&value, VMM_FIELD_MEMORY_MIB, shape->memory_mib);
     wire_put_u64(&value, VMM_FIELD_DISK_MIB, shape->disk_mib);
     wire_put_u64(&value, VMM_FIELD_IMAGE_DAX,
-                 files->image_size <= shape->memory_mib * MIB * DAX_IMAGE_PER_MEMORY);
+                 daemon->config->users.share_memory &&
+                     files->image_size <= shape->memory_mib * MIB * DAX_IMAGE_PER_MEMORY);
 
     /* An emulated CPU does not speculate. */
     wire_put_string(&value, VMM_FIELD_COMMAND_LINE,

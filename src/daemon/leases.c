@@ -13,7 +13,7 @@ static struct lease *find(struct daemon *daemon, const struct id *id)
     return lease;
 }
 
-static struct lease *add(struct daemon *daemon, uid_t owner, struct id id)
+static struct lease *add(struct daemon *daemon, owner_id owner, struct id id)
 {
     struct lease *lease = NEW(struct lease);
 
@@ -22,7 +22,7 @@ static struct lease *add(struct daemon *daemon, uid_t owner, struct id id)
     return lease;
 }
 
-int lease_check(struct daemon *daemon, uid_t owner, const struct id *id, struct error *err)
+int lease_check(struct daemon *daemon, owner_id owner, const struct id *id, struct error *err)
 {
     const struct lease *lease = find(daemon, id);
 
@@ -31,7 +31,8 @@ int lease_check(struct daemon *daemon, uid_t owner, const struct id *id, struct 
     return 0;
 }
 
-struct lease *lease_hold(struct daemon *daemon, uid_t owner, const struct id *id, struct error *err)
+struct lease *lease_hold(struct daemon *daemon, owner_id owner, const struct id *id,
+                         struct error *err)
 {
     struct lease *lease = id ? find(daemon, id) : NULL;
 
@@ -78,7 +79,7 @@ static void end_grace(void *argument)
         lease_let_go(&lease);
 }
 
-void lease_recover(struct daemon *daemon, uid_t owner, const struct id *id)
+void lease_recover(struct daemon *daemon, owner_id owner, const struct id *id)
 {
     if (find(daemon, id))
         return;

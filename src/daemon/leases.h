@@ -14,18 +14,18 @@ enum {
 struct lease {
     struct daemon *daemon;
     struct id id;
-    uid_t owner;
+    owner_id owner;
     size_t holders;
     bool in_grace; /* the daemon is one of them, until the client is back */
     LIST_ENTRY(lease) link;
 };
 
 /* Takes up the owner's lease with this id, or a new one if `id` is NULL. */
-struct lease *lease_hold(struct daemon *daemon, uid_t owner, const struct id *id,
+struct lease *lease_hold(struct daemon *daemon, owner_id owner, const struct id *id,
                          struct error *err);
 void lease_let_go(struct lease **lease);
 
-int lease_check(struct daemon *daemon, uid_t owner, const struct id *id, struct error *err);
+int lease_check(struct daemon *daemon, owner_id owner, const struct id *id, struct error *err);
 
 /* Holds a lease that an earlier daemon gave, for the time of grace. */
-void lease_recover(struct daemon *daemon, uid_t owner, const struct id *id);
+void lease_recover(struct daemon *daemon, owner_id owner, const struct id *id);

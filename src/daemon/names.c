@@ -31,7 +31,7 @@ int name_check(const char *kind, const char *name, struct error *err)
     return 0;
 }
 
-static enum rank rank_of(const struct search *search, uid_t owner, const struct id *id,
+static enum rank rank_of(const struct search *search, owner_id owner, const struct id *id,
                          const char *name)
 {
     if (search->reference[0] == '\0' || !caller_may_see(search->caller, owner))
@@ -39,11 +39,11 @@ static enum rank rank_of(const struct search *search, uid_t owner, const struct 
     if (strcmp(search->reference, id->text) == 0)
         return WHOLE_ID;
     if (strcmp(search->reference, name) == 0)
-        return owner == search->caller->uid ? OWN_NAME : OTHERS_NAME;
+        return owner == search->caller->owner ? OWN_NAME : OTHERS_NAME;
     return text_starts_with(id->text, search->reference) ? ID_PREFIX : NO_MATCH;
 }
 
-void search_offer(struct search *search, void *object, uid_t owner, const struct id *id,
+void search_offer(struct search *search, void *object, owner_id owner, const struct id *id,
                   const char *name)
 {
     int rank = (int)rank_of(search, owner, id, name);

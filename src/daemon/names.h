@@ -18,7 +18,7 @@ struct search {
     bool ambiguous;
 };
 
-void search_offer(struct search *search, void *object, uid_t owner, const struct id *id,
+void search_offer(struct search *search, void *object, owner_id owner, const struct id *id,
                   const char *name);
 
 /* `listing` is the command that lists this kind. */

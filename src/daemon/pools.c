@@ -62,7 +62,7 @@ static int add_machine(struct pool *pool, struct source *source, struct error *e
 static int refill_once(struct pool *pool, struct error *err)
 {
     AUTO_SOURCE struct source source = {0};
-    const struct caller owner = {.uid = pool->owner};
+    const struct caller owner = caller_for(pool->owner);
 
     if (source_resolve(&source, pool->daemon, &owner, &pool->request, err) < 0 ||
         source_prepare(&source, pool->daemon, err) < 0)
@@ -156,7 +156,7 @@ struct machine *pools_take(struct daemon *daemon, const struct checkpoint *base)
 
 /* ---- The set of pools */
 
-static struct pool *find_owned(struct daemon *daemon, uid_t owner, const char *name)
+static struct pool *find_owned(struct daemon *daemon, owner_id owner, const char *name)
 {
     struct pool *pool;
 
@@ -181,7 +181,7 @@ static void retire(struct pool *pool)
 }
 
 /* Resizes the pool of this name if it is made of the same, and otherwise replaces it. */
-static struct pool *install(struct daemon *daemon, uid_t owner, const char *name,
+static struct pool *install(struct daemon *daemon, owner_id owner, const char *name,
                             const struct source_request *request, uint32_t size)
 {
     struct pool *pool = find_owned(daemon, owner, name);
@@ -222,7 +222,7 @@ static void install_stored(const struct record *record, void *daemon)
 void pools_start(struct daemon *daemon)
 {
     const struct config *config = daemon->config;
-    uid_t self = caller_self().uid;
+    owner_id self = caller_self().owner;
 
     /* The config has the last word on a name that both use. */
     store_records_each(daemon->store, RECORD_KIND, install_stored, daemon);
@@ -260,7 +260,7 @@ static int check_new(struct daemon *daemon, const char *name, struct error *err)
     return name_check("pool", name, err);
 }
 
-static int store_pool(struct daemon *daemon, uid_t owner, const char *name,
+static int store_pool(struct daemon *daemon, owner_id owner, const char *name,
                       const struct source_request *request, uint32_t size, struct error *err)
 {
     AUTO_JSON json_object *value = json_object_new_object();
@@ -284,14 +284,14 @@ static int refuse_config_pool(const struct pool *pool, struct error *err)
 struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const char *name,
                       const struct source_request *request, uint32_t size, struct error *err)
 {
-    struct pool *existing = find_owned(daemon, caller->uid, name);
+    struct pool *existing = find_owned(daemon, caller->owner, name);
     bool resizes =
         !request->image && !request->checkpoint && shape_equal(&request->shape, &(struct shape){0});
     AUTO_SOURCE struct source source = {0};
 
     if (existing && existing->from_config) {
         if (resizes)
-            return install(daemon, caller->uid, name, &existing->request, size);
+            return install(daemon, caller->owner, name, &existing->request, size);
         refuse_config_pool(existing, err);
         return NULL;
     }
@@ -306,9 +306,9 @@ struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const 
         .checkpoint = source.is_template ? NULL : source.checkpoint->id.text,
         .shape = source.shape,
     };
-    if (store_pool(daemon, caller->uid, name, &exact, size, err) < 0)
+    if (store_pool(daemon, caller->owner, name, &exact, size, err) < 0)
         return NULL;
-    return install(daemon, caller->uid, name, &exact, size);
+    return install(daemon, caller->owner, name, &exact, size);
 }
 
 int pool_remove(struct pool *pool, struct error *err)
@@ -318,7 +318,7 @@ int pool_remove(struct pool *pool, struct error *err)
 
     AUTO_FREE char *name = alloc_string(pool->name);
     struct store *store = pool->daemon->store;
-    uid_t owner = pool->owner;
+    owner_id owner = pool->owner;
 
     retire(pool);
     return store_record_delete(store, RECORD_KIND, owner, name, err);
@@ -351,7 +351,7 @@ void pools_forget_checkpoint(struct daemon *daemon, const struct checkpoint *che
 
 bool pools_ready(struct daemon *daemon, const char **failure)
 {
-    const struct pool *pool = find_owned(daemon, caller_self().uid, DEFAULT_POOL);
+    const struct pool *pool = find_owned(daemon, caller_self().owner, DEFAULT_POOL);
     bool ready = pool && pool->source.checkpoint;
 
     *failure = !ready && pool && pool->failure.code != ERROR_NONE ? pool->failure.message : NULL;

@@ -16,7 +16,7 @@ enum {
 struct pool {
     struct daemon *daemon;
     char name[NAME_SIZE];
-    uid_t owner;
+    owner_id owner;
     bool from_config;
     struct source_request request; /* its strings are the pool's own */
     uint32_t size;

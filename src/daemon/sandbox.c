@@ -44,7 +44,7 @@ bool sandbox_move(struct sandbox *sandbox, enum sandbox_state state)
     return true;
 }
 
-struct sandbox *sandbox_new(struct daemon *daemon, const struct id *id, uid_t owner,
+struct sandbox *sandbox_new(struct daemon *daemon, const struct id *id, owner_id owner,
                             const struct sandbox_settings *settings)
 {
     const struct sandbox *newest = TAILQ_LAST(&daemon->sandboxes, sandbox_list);
@@ -138,7 +138,7 @@ static int check_size(const char *field, json_object *map, size_t limit, struct 
     return 0;
 }
 
-int sandbox_check_settings(struct daemon *daemon, uid_t owner, const struct sandbox *self,
+int sandbox_check_settings(struct daemon *daemon, owner_id owner, const struct sandbox *self,
                            const struct sandbox_settings *settings, struct error *err)
 {
     struct sandbox *other;

@@ -28,7 +28,7 @@ enum sandbox_state {
 struct sandbox {
     struct daemon *daemon;
     struct id id;
-    uid_t owner;
+    owner_id owner;
     struct sandbox_settings settings;
     struct shape shape;
     json_object *image; /* {"name", "digest", "config"} */
@@ -69,14 +69,14 @@ void sandbox_event_with(struct sandbox *sandbox, const char *type, const char *k
                         const char *value);
 
 /* A new, held sandbox that is starting. It takes its own references to the JSON. */
-struct sandbox *sandbox_new(struct daemon *daemon, const struct id *id, uid_t owner,
+struct sandbox *sandbox_new(struct daemon *daemon, const struct id *id, owner_id owner,
                             const struct sandbox_settings *settings);
 
 /* Replaces its settings, which must have passed sandbox_check_settings(). */
 void sandbox_set_settings(struct sandbox *sandbox, const struct sandbox_settings *settings);
 
 /* `self` is the sandbox that they are for, if it exists. */
-int sandbox_check_settings(struct daemon *daemon, uid_t owner, const struct sandbox *self,
+int sandbox_check_settings(struct daemon *daemon, owner_id owner, const struct sandbox *self,
                            const struct sandbox_settings *settings, struct error *err);
 
 /* Does nothing, and returns false, if the table of moves forbids it. */

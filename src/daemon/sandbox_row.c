@@ -91,7 +91,7 @@ struct sandbox *sandbox_load(struct daemon *daemon, const struct stored_sandbox 
     id_parse(json_get_string(details, "lease"), &settings.lease);
 
     struct sandbox *sandbox =
-        sandbox_new(daemon, &row->id, (uid_t)json_get_int(details, "owner"), &settings);
+        sandbox_new(daemon, &row->id, json_get_int(details, "owner"), &settings);
     sandbox->shape = shape_from_json(details);
     sandbox->image = json_object_get(json_get(details, "image", json_type_object));
     sandbox->created_ms = json_get_int(details, "created_ms");

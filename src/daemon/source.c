@@ -59,6 +59,7 @@ int source_resolve(struct source *source, struct daemon *daemon, const struct ca
         return error_set(err, ERROR_INVALID, "\"disk_only\" needs a \"checkpoint\"");
 
     *source = (struct source){
+        .owner = caller->owner,
         .image = image_find(daemon, request->image, err),
         .shape = shape_over(&request->shape, &daemon->config->shape),
         .is_template = true,
@@ -69,7 +70,8 @@ int source_resolve(struct source *source, struct daemon *daemon, const struct ca
 int source_prepare(struct source *source, struct daemon *daemon, struct error *err)
 {
     if (!source->checkpoint)
-        source->checkpoint = template_get(daemon, source->image, &source->shape, err);
+        source->checkpoint =
+            template_get(daemon, source->owner, source->image, &source->shape, err);
     return source->checkpoint ? 0 : -1;
 }
 

@@ -12,6 +12,7 @@ struct source_request {
 };
 
 struct source {
+    owner_id owner; /* for an image: whose machines it is to start */
     json_object *image;
     struct shape shape;
     struct checkpoint *checkpoint; /* held; for an image, NULL until source_prepare() */

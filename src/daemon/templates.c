@@ -10,25 +10,36 @@
 
 #define RECORD_KIND "template"
 
-/* One of an odd size is made again if it is needed after this long. */
+/* One of an odd size, or of one user's, is made again if it is needed after this long. */
 #define ODD_SIZE_LIFETIME_MS (MS_PER_S * 60 * 60 * 24 * 30)
 
 struct template_build {
+    owner_id keeper;
     char *key;
     struct fiber_lock lock;
     size_t users;
     LIST_ENTRY(template_build) link;
 };
 
-static char *key_of(const char *kernel_digest, const char *image_digest, const struct shape *shape)
+/* One that is private maps no image, so it cannot stand in for one that is shared, or be one. */
+static char *key_of(const struct daemon *daemon, const char *kernel_digest,
+                    const char *image_digest, const struct shape *shape)
 {
-    return alloc_printf("%s-%s-%u-%u-%u", kernel_digest, image_digest, shape->cpus,
-                        shape->memory_mib, shape->disk_mib);
+    return alloc_printf("%s-%s-%u-%u-%u%s", kernel_digest, image_digest, shape->cpus,
+                        shape->memory_mib, shape->disk_mib,
+                        daemon->config->users.share_memory ? "" : "-private");
 }
 
-static struct checkpoint *look_up(struct daemon *daemon, const char *key)
+/* Whose templates this owner's machines start from. */
+static owner_id keeper_for(const struct daemon *daemon, owner_id owner)
 {
-    const struct record *record = store_record(daemon->store, RECORD_KIND, caller_self().uid, key);
+    return daemon->config->users.share_memory || owner == OWNER_EVERYONE ? caller_self().owner
+                                                                         : owner;
+}
+
+static struct checkpoint *look_up(struct daemon *daemon, owner_id keeper, const char *key)
+{
+    const struct record *record = store_record(daemon->store, RECORD_KIND, keeper, key);
 
     return record ? checkpoint_hold(record->checkpoint) : NULL;
 }
@@ -56,7 +67,7 @@ static int rehearse(struct machine *machine, json_object *image, struct error *e
     return 0;
 }
 
-static struct checkpoint *boot_and_save(struct daemon *daemon, json_object *image,
+static struct checkpoint *boot_and_save(struct daemon *daemon, owner_id keeper, json_object *image,
                                         const struct shape *shape, struct error *err)
 {
     const char *digest = json_get_string(image, "digest");
@@ -64,7 +75,7 @@ static struct checkpoint *boot_and_save(struct daemon *daemon, json_object *imag
     AUTO_MACHINE struct machine *machine = machine_launch(daemon, &launch, err);
     AUTO_JSON json_object *details = json_object_new_object();
     struct save_origin origin = {
-        .owner = caller_self().uid, .shape = *shape, .image_digest = digest, .details = details};
+        .owner = keeper, .shape = *shape, .image_digest = digest, .details = details};
 
     if (!machine || errand_warm(machine, image, TEMPLATE_WARM_UP, err) < 0 ||
         settle(machine, err) < 0)
@@ -79,8 +90,8 @@ static struct checkpoint *boot_and_save(struct daemon *daemon, json_object *imag
     return machine_save(machine, &origin, AFTER_SAVE_PAUSE, err);
 }
 
-static struct checkpoint *make(struct daemon *daemon, const char *key, json_object *image,
-                               const struct shape *shape, struct error *err)
+static struct checkpoint *make(struct daemon *daemon, owner_id keeper, const char *key,
+                               json_object *image, const struct shape *shape, struct error *err)
 {
     const char *name = json_get_string(image, "name");
     int64_t started_ms = clock_now_ms();
@@ -88,12 +99,12 @@ static struct checkpoint *make(struct daemon *daemon, const char *key, json_obje
     log_info("booting image \"%s\" with %u vCPU and %u MiB, once, to make its template", name,
              shape->cpus, shape->memory_mib);
 
-    AUTO_CHECKPOINT struct checkpoint *template = boot_and_save(daemon, image, shape, err);
+    AUTO_CHECKPOINT struct checkpoint *template = boot_and_save(daemon, keeper, image, shape, err);
     AUTO_JSON json_object *value = json_object_new_object();
-    bool usual = shape_equal(shape, &daemon->config->shape);
+    bool usual = shape_equal(shape, &daemon->config->shape) && keeper == caller_self().owner;
     const struct record record = {
         .kind = RECORD_KIND,
-        .owner = caller_self().uid,
+        .owner = keeper,
         .key = key,
         .value = value,
         .checkpoint = template,
@@ -111,15 +122,16 @@ static struct checkpoint *make(struct daemon *daemon, const char *key, json_obje
     return TAKE(template);
 }
 
-static struct template_build *join_build(struct daemon *daemon, const char *key)
+static struct template_build *join_build(struct daemon *daemon, owner_id keeper, const char *key)
 {
     struct template_build *build;
 
     LIST_FOREACH (build, &daemon->template_builds, link)
-        if (strcmp(build->key, key) == 0)
+        if (build->keeper == keeper && strcmp(build->key, key) == 0)
             break;
     if (!build) {
         build = NEW(struct template_build);
+        build->keeper = keeper;
         build->key = alloc_string(key);
         LIST_INSERT_HEAD(&daemon->template_builds, build, link);
     }
@@ -138,25 +150,26 @@ static void leave_build(struct template_build *build)
     free(build);
 }
 
-struct checkpoint *template_get(struct daemon *daemon, json_object *image,
+struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_object *image,
                                 const struct shape *shape, struct error *err)
 {
     AUTO_FREE char *key =
-        key_of(daemon->shipped.kernel_digest, json_get_string(image, "digest"), shape);
-    struct template_build *build = join_build(daemon, key);
-    struct checkpoint *template = look_up(daemon, key);
+        key_of(daemon, daemon->shipped.kernel_digest, json_get_string(image, "digest"), shape);
+    owner_id keeper = keeper_for(daemon, owner);
+    struct template_build *build = join_build(daemon, keeper, key);
+    struct checkpoint *template = look_up(daemon, keeper, key);
 
     if (!template)
-        template = make(daemon, key, image, shape, err);
+        template = make(daemon, keeper, key, image, shape, err);
     leave_build(build);
     return template;
 }
 
-static void drop(struct daemon *daemon, const char *key)
+static void drop(struct daemon *daemon, owner_id keeper, const char *key)
 {
     struct error err;
 
-    if (store_record_delete(daemon->store, RECORD_KIND, caller_self().uid, key, &err) < 0)
+    if (store_record_delete(daemon->store, RECORD_KIND, keeper, key, &err) < 0)
         log_warning("dropping a template: %s", err.message);
 }
 
@@ -165,11 +178,12 @@ bool template_reject(struct daemon *daemon, struct checkpoint *template, const s
     if (err->code != ERROR_CORRUPT && err->code != ERROR_INCOMPATIBLE)
         return false;
 
-    AUTO_FREE char *key = key_of(template->kernel_digest, template->image_digest, &template->shape);
-    AUTO_CHECKPOINT struct checkpoint *current = look_up(daemon, key);
+    AUTO_FREE char *key =
+        key_of(daemon, template->kernel_digest, template->image_digest, &template->shape);
+    AUTO_CHECKPOINT struct checkpoint *current = look_up(daemon, template->owner, key);
     if (current == template) {
         log_warning("a template has to be made again: %s", err->message);
-        drop(daemon, key);
+        drop(daemon, template->owner, key);
     }
     return true;
 }
@@ -187,8 +201,13 @@ static void note_if_outdated(const struct record *record, void *context)
     bool of_default_image = name && strcmp(name, DEFAULT_IMAGE) == 0;
 
     if (!template || strcmp(template->kernel_digest, pruning->shipped->kernel_digest) != 0 ||
-        (of_default_image && strcmp(template->image_digest, pruning->shipped->image_digest) != 0))
-        json_object_array_add(pruning->keys, json_object_new_string(record->key));
+        (of_default_image && strcmp(template->image_digest, pruning->shipped->image_digest) != 0)) {
+        json_object *outdated = json_object_new_object();
+
+        json_put_int(outdated, "keeper", record->owner);
+        json_put_string(outdated, "key", record->key);
+        json_object_array_add(pruning->keys, outdated);
+    }
 }
 
 void templates_prune(struct daemon *daemon)
@@ -197,6 +216,9 @@ void templates_prune(struct daemon *daemon)
 
     store_records_each(daemon->store, RECORD_KIND, note_if_outdated,
                        &(struct pruning){&daemon->shipped, keys});
-    for (size_t i = 0; i < json_length(keys); i++)
-        drop(daemon, json_object_get_string(json_object_array_get_idx(keys, i)));
+    for (size_t i = 0; i < json_length(keys); i++) {
+        json_object *outdated = json_object_array_get_idx(keys, i);
+
+        drop(daemon, json_get_int(outdated, "keeper"), json_get_string(outdated, "key"));
+    }
 }

@@ -14,8 +14,11 @@
 /* Linux reports free pages to the balloon two seconds after it frees them. */
 #define TEMPLATE_REST_MS 2100
 
-/* Returns the template, held. Those who ask for the same one at once share one boot. */
-struct checkpoint *template_get(struct daemon *daemon, json_object *image,
+/*
+ * Returns the template for this owner's machines, held. Those who ask for the same one at once
+ * share one boot.
+ */
+struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_object *image,
                                 const struct shape *shape, struct error *err);
 
 /*

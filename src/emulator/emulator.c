@@ -41,7 +41,7 @@ static void run_link(void *argument)
 }
 
 struct broker_call {
-    const struct network_config *config;
+    const struct config *config;
     int fd;
 };
 
@@ -62,7 +62,7 @@ static int accept_channel(void *context, struct bytes request)
     if (wire_u64(request, LINK_SERVICE, 0) != SERVICE_BROKER ||
         unix_pair(SOCK_STREAM, &fd, &call->fd, &ignored) < 0)
         return -1;
-    call->config = &qemu->config->network;
+    call->config = qemu->config;
     fiber_spawn(answer_broker_call, TAKE(call));
     return fd;
 }

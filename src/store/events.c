@@ -16,7 +16,7 @@ enum {
 struct pending_event {
     int64_t sequence;
     struct id sandbox;
-    uid_t owner;
+    owner_id owner;
     char *text;
     STAILQ_ENTRY(pending_event) link;
 };
@@ -31,7 +31,7 @@ static void drop_oldest(struct store *store)
     free(event);
 }
 
-void events_add(struct store *store, uid_t owner, const struct id *sandbox, const char *type,
+void events_add(struct store *store, owner_id owner, const struct id *sandbox, const char *type,
                 json_object *fields)
 {
     AUTO_JSON json_object *whole = json_object_new_object();

@@ -12,14 +12,14 @@ enum {
  * It does not wait: events are written in batches. A sandbox keeps EVENTS_PER_SANDBOX of its
  * newest.
  */
-void events_add(struct store *store, uid_t owner, const struct id *sandbox, const char *type,
+void events_add(struct store *store, owner_id owner, const struct id *sandbox, const char *type,
                 json_object *fields);
 
 /* The sandbox is gone: its events go after this long. */
 void events_retire(struct store *store, const struct id *sandbox, int64_t retention_ms);
 
 struct event_query {
-    uid_t owner;
+    owner_id owner;
     bool all_owners;
     struct id sandbox; /* unset for all */
     int64_t after;     /* a sequence number */

@@ -372,8 +372,8 @@ static int write_manifest(void *argument, struct error *err)
     return blob_set_write_manifest(&importer->set, &importer->manifest, err);
 }
 
-struct checkpoint *store_import(struct store *store, uid_t owner, transfer_read read, void *context,
-                                char name[NAME_SIZE], struct error *err)
+struct checkpoint *store_import(struct store *store, owner_id owner, transfer_read read,
+                                void *context, char name[NAME_SIZE], struct error *err)
 {
     if (store->imports == STORE_MAX_IMPORTS) {
         error_set(err, ERROR_CAPACITY, "%d imports are under way; try again when one has ended",

@@ -8,9 +8,9 @@
 #include "store/janitor.h"
 #include "store/workdir.h"
 
-static char *make_index_key(const char *kind, uid_t owner, const char *key)
+static char *make_index_key(const char *kind, owner_id owner, const char *key)
 {
-    return alloc_printf("%s %u %s", kind, owner, key);
+    return alloc_printf("%s %lld %s", kind, (long long)owner, key);
 }
 
 static struct entry *entry_new(const struct record *record, const char *text)
@@ -154,7 +154,7 @@ int store_record_put(struct store *store, const struct record *record, struct er
     return put(store, entry_new(record, json_text(record->value)), false, err);
 }
 
-const struct record *store_record(struct store *store, const char *kind, uid_t owner,
+const struct record *store_record(struct store *store, const char *kind, owner_id owner,
                                   const char *key)
 {
     AUTO_FREE char *index_key = make_index_key(kind, owner, key);
@@ -166,7 +166,7 @@ const struct record *store_record(struct store *store, const char *kind, uid_t o
     return &entry->record;
 }
 
-int store_record_delete(struct store *store, const char *kind, uid_t owner, const char *key,
+int store_record_delete(struct store *store, const char *kind, owner_id owner, const char *key,
                         struct error *err)
 {
     AUTO_FREE char *index_key = make_index_key(kind, owner, key);

@@ -17,6 +17,7 @@
 #include <sys/types.h>
 
 #include "base/json.h"
+#include "base/owner.h"
 #include "base/stream.h"
 #include "format/manifest.h"
 
@@ -30,7 +31,7 @@ struct store;
 struct checkpoint {
     struct id id;
     char name[NAME_SIZE]; /* "" for none */
-    uid_t owner;
+    owner_id owner;
     struct id parent;  /* the nearest kept ancestor, if any; relinked when that is removed */
     struct id sandbox; /* that it was taken of, if any */
     int64_t created_ms;
@@ -139,7 +140,7 @@ struct save_origin {
     struct checkpoint *base; /* the machine's last; NULL if it booted from a blank disk */
     struct id parent;
     struct id sandbox;
-    uid_t owner;
+    owner_id owner;
     struct shape shape;
     const char *image_digest;
     const char *kernel_digest;
@@ -193,7 +194,7 @@ void store_sandboxes_each(struct store *store, void (*visit)(const struct stored
 
 struct record {
     const char *kind;
-    uid_t owner;
+    owner_id owner;
     const char *key;
     json_object *value;
     struct checkpoint *checkpoint; /* if set, it is held for as long as the record lasts */
@@ -204,9 +205,9 @@ struct record {
 int store_record_put(struct store *store, const struct record *record, struct error *err);
 
 /* Borrowed until the next wait. NULL if there is none. */
-const struct record *store_record(struct store *store, const char *kind, uid_t owner,
+const struct record *store_record(struct store *store, const char *kind, owner_id owner,
                                   const char *key);
-int store_record_delete(struct store *store, const char *kind, uid_t owner, const char *key,
+int store_record_delete(struct store *store, const char *kind, owner_id owner, const char *key,
                         struct error *err);
 void store_records_each(struct store *store, const char *kind,
                         void (*visit)(const struct record *, void *), void *context);

@@ -20,5 +20,5 @@ int store_export(struct store *store, struct checkpoint *checkpoint, bool with_i
  * The stream is hostile, and so are the result's details. Returns a held, durable checkpoint with a
  * new id, not yet kept; `name` gets the name that it was exported under.
  */
-struct checkpoint *store_import(struct store *store, uid_t owner, transfer_read read, void *context,
-                                char name[NAME_SIZE], struct error *err);
+struct checkpoint *store_import(struct store *store, owner_id owner, transfer_read read,
+                                void *context, char name[NAME_SIZE], struct error *err);

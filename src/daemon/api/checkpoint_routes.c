@@ -96,7 +96,7 @@ static ssize_t read_import(void *call, void *data, size_t size, struct error *er
 static int import(struct call *call, struct error *err)
 {
     AUTO_CHECKPOINT struct checkpoint *checkpoint = checkpoint_import(
-        call->daemon, call->caller.uid, call_query(call, "name"), read_import, call, err);
+        call->daemon, call->caller.owner, call_query(call, "name"), read_import, call, err);
 
     return checkpoint ? call_reply(call, 201, view_checkpoint(checkpoint)) : -1;
 }

@@ -1,10 +1,8 @@
 #include "daemon/api/connection.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/alloc.h"
 #include "base/pace.h"
 #include "daemon/api/exchange.h"
 #include "daemon/api/router.h"
@@ -16,21 +14,6 @@ struct connection {
     struct http_reader reader;
 };
 
-/* Of more groups than a caller can hold, the rest are left out, which grants nothing. */
-static void add_groups(int fd, struct caller *caller)
-{
-    socklen_t size = 0;
-
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0 || errno != ERANGE)
-        return;
-
-    AUTO_FREE gid_t *groups = alloc_array(size, 1);
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &size) < 0)
-        return;
-    for (size_t i = 0; i < size / sizeof(gid_t) && caller->group_count < CALLER_MAX_GROUPS; i++)
-        caller->groups[caller->group_count++] = groups[i];
-}
-
 static int identify(int fd, struct caller *caller, struct error *err)
 {
     struct ucred peer;
@@ -38,8 +21,7 @@ static int identify(int fd, struct caller *caller, struct error *err)
 
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
         return error_errno(err, "finding out who the client is");
-    *caller = (struct caller){.uid = peer.uid, .groups = {peer.gid}, .group_count = 1};
-    add_groups(fd, caller);
+    *caller = (struct caller){peer.uid, peer.uid, owner_is_operator(peer.uid)};
     return 0;
 }
 

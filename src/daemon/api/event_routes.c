@@ -39,7 +39,7 @@ static int send_events(struct call *call, struct id id, const struct sandbox *sa
     struct store *store = call->daemon->store;
     struct reader reader = {
         .call = call,
-        .query = {.owner = call->caller.uid,
+        .query = {.owner = call->caller.owner,
                   .all_owners = caller_is_admin(&call->caller),
                   .sandbox = id},
         .left = UINT64_MAX,
@@ -81,7 +81,7 @@ static int all_events(struct call *call, struct error *err)
 
 static bool has_events(struct call *call, const struct id *id)
 {
-    const struct event_query query = {.owner = call->caller.uid,
+    const struct event_query query = {.owner = call->caller.owner,
                                       .all_owners = caller_is_admin(&call->caller),
                                       .sandbox = *id,
                                       .limit = 1};

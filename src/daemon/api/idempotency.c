@@ -12,7 +12,7 @@ static const char record_kind[] = "idempotency";
 
 /* A key whose request is in flight. */
 struct claim {
-    uid_t owner;
+    owner_id owner;
     const char *key;
     char request[2 * SHA256_DIGEST_LENGTH + 1];
     LIST_ENTRY(claim) link;
@@ -77,7 +77,7 @@ int idempotency_claim(struct call *call, struct error *err)
                          API_MAX_IDEMPOTENCY_KEY);
 
     AUTO_FREE struct claim *claim = NEW(struct claim);
-    *claim = (struct claim){.owner = call->caller.uid, .key = key};
+    *claim = (struct claim){.owner = call->caller.owner, .key = key};
     digest_request(call, claim);
     while (is_claimed(claim))
         fiber_signal_wait(&claim_released, NO_DEADLINE);

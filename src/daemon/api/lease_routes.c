@@ -15,7 +15,7 @@ static int hold(struct call *call, struct error *err)
         return error_set(err, ERROR_INVALID, "\"id\" must be %d lower-case hex digits", ID_LENGTH);
 
     AUTO(lease_let_go)
-    struct lease *lease = lease_hold(call->daemon, call->caller.uid, given ? &id : NULL, err);
+    struct lease *lease = lease_hold(call->daemon, call->caller.owner, given ? &id : NULL, err);
     if (!lease)
         return -1;
 

@@ -10,7 +10,7 @@ enum {
     LONGEST_HEADER_PART = 256
 };
 
-int network_field_check(const struct call *call, uid_t owner, json_object *network,
+int network_field_check(const struct call *call, owner_id owner, json_object *network,
                         struct error *err)
 {
     const struct grant_scope scope = outside_scope(&call->daemon->outside, owner);
@@ -67,7 +67,7 @@ static int list_secrets(struct call *call, struct error *err)
 
     (void)err;
     LIST_FOREACH (secret, &secrets_of(call)->all, link)
-        if (secret->owner == call->caller.uid)
+        if (secret->owner == call->caller.owner)
             json_object_array_add(views, view_secret(secret));
     return call_reply(call, 200, reply);
 }
@@ -75,7 +75,7 @@ static int list_secrets(struct call *call, struct error *err)
 static int get_secret(struct call *call, struct error *err)
 {
     const struct secret *secret =
-        secret_find(secrets_of(call), call->caller.uid, call->parameters[0], err);
+        secret_find(secrets_of(call), call->caller.owner, call->parameters[0], err);
 
     return secret ? call_reply(call, 200, view_secret(secret)) : -1;
 }
@@ -125,17 +125,17 @@ static int put_secret(struct call *call, struct error *err)
     for (size_t i = 0; i < MIN(json_length(entries), SECRET_MAX_HOSTS + 1); i++)
         if (read_host(json_object_array_get_idx(entries, i), hosts, err) < 0)
             return -1;
-    if (secret_set(secrets_of(call), call->caller.uid, name, value, hosts, err) < 0)
+    if (secret_set(secrets_of(call), call->caller.owner, name, value, hosts, err) < 0)
         return -1;
-    network_apply_secret(call->daemon, call->caller.uid, name);
+    network_apply_secret(call->daemon, call->caller.owner, name);
     return get_secret(call, err);
 }
 
 static int delete_secret(struct call *call, struct error *err)
 {
-    if (secret_remove(secrets_of(call), call->caller.uid, call->parameters[0], err) < 0)
+    if (secret_remove(secrets_of(call), call->caller.owner, call->parameters[0], err) < 0)
         return -1;
-    network_apply_secret(call->daemon, call->caller.uid, call->parameters[0]);
+    network_apply_secret(call->daemon, call->caller.owner, call->parameters[0]);
     return 0;
 }
 

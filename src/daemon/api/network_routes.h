@@ -4,5 +4,5 @@
 #include "daemon/api/call.h"
 
 /* Checks it for a sandbox of this owner, and rewrites it in its normal form. NULL passes. */
-int network_field_check(const struct call *call, uid_t owner, json_object *network,
+int network_field_check(const struct call *call, owner_id owner, json_object *network,
                         struct error *err);

@@ -37,7 +37,7 @@ static const char *const expiry_names[] = {"destroy", "hibernate", NULL};
 static int read_change(struct call *call, const struct field *fields, struct sandbox_change *change,
                        struct error *err)
 {
-    uid_t owner = call->sandbox ? call->sandbox->owner : call->caller.uid;
+    owner_id owner = call->sandbox ? call->sandbox->owner : call->caller.owner;
 
     if (fields_read(call->body, fields, err) < 0 || sandbox_change_check(change, err) < 0)
         return -1;

@@ -5,7 +5,8 @@
 #include "daemon/workspace/workspace.h"
 
 /* The call's sandbox, for as long as its client stays. */
-#define WORKSPACE_OF(call) (&(struct workspace){(call)->sandbox, (call)->client_fd})
+#define WORKSPACE_OF(call)                                                                         \
+    (&(struct workspace){(call)->sandbox, (call)->client_fd, &(call)->caller})
 
 /* The request's raw body. */
 struct data_source call_body_source(struct call *call);

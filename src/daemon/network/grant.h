@@ -18,7 +18,7 @@ enum {
 struct grant_scope {
     const struct network_config *config;
     const struct secrets *secrets;
-    uid_t owner;
+    owner_id owner;
     bool by_operator; /* the owner is root or the daemon's own user */
 };
 

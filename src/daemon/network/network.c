@@ -33,7 +33,7 @@ static void update_gateway(void *sandbox)
     gateway_update(sandbox);
 }
 
-void network_apply_secret(struct daemon *daemon, uid_t owner, const char *name)
+void network_apply_secret(struct daemon *daemon, owner_id owner, const char *name)
 {
     AUTO_SANDBOXES struct sandbox **all = sandboxes_hold_all(daemon);
     struct fiber_group updates = {0};

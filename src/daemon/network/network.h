@@ -10,7 +10,7 @@
 void network_apply(struct sandbox *sandbox);
 
 /* Puts a secret that was set or removed into force, in all sandboxes that name it. */
-void network_apply_secret(struct daemon *daemon, uid_t owner, const char *name);
+void network_apply_secret(struct daemon *daemon, owner_id owner, const char *name);
 
 /*
  * Gives a running guest the authorities that its policy needs it to trust, unless it has them. The

@@ -83,12 +83,12 @@ const struct egress_authority *outside_authority(struct outside *outside, struct
     return outside->authority;
 }
 
-struct grant_scope outside_scope(const struct outside *outside, uid_t owner)
+struct grant_scope outside_scope(const struct outside *outside, owner_id owner)
 {
     return (struct grant_scope){
         .config = &outside->config->network,
         .secrets = &outside->secrets,
         .owner = owner,
-        .by_operator = caller_is_admin(&(struct caller){.uid = owner}),
+        .by_operator = owner_is_operator(owner),
     };
 }

@@ -28,4 +28,4 @@ int outside_dial(const struct outside *outside, struct dial *dial, struct error 
 const struct cas *outside_cas(struct outside *outside, struct error *err);
 const struct egress_authority *outside_authority(struct outside *outside, struct error *err);
 
-struct grant_scope outside_scope(const struct outside *outside, uid_t owner);
+struct grant_scope outside_scope(const struct outside *outside, owner_id owner);

@@ -57,7 +57,7 @@ static int check_name(const char *name, struct error *err)
     return 0;
 }
 
-static struct secret *secret_new(uid_t owner, const char *name, const char *value,
+static struct secret *secret_new(owner_id owner, const char *name, const char *value,
                                  json_object *hosts, struct error *err)
 {
     size_t count = json_length(hosts);
@@ -84,7 +84,7 @@ static struct secret *secret_new(uid_t owner, const char *name, const char *valu
     return TAKE(secret);
 }
 
-static struct secret *lookup(const struct secrets *secrets, uid_t owner, const char *name)
+static struct secret *lookup(const struct secrets *secrets, owner_id owner, const char *name)
 {
     struct secret *secret;
 
@@ -125,7 +125,7 @@ static int load(struct secrets *secrets, const char *path, struct error *err)
 
     if (file_read(AT_FDCWD, path, LARGEST_FILE, &text, err) < 0 ||
         !(stored = json_parse_object(buffer_bytes(&text), err)) ||
-        !(secret = secret_new((uid_t)json_get_int(stored, "owner"), json_get_string(stored, "name"),
+        !(secret = secret_new(json_get_int(stored, "owner"), json_get_string(stored, "name"),
                               json_get_string(stored, "value"),
                               json_get(stored, "hosts", json_type_array), err)))
         return -1;
@@ -160,7 +160,7 @@ void secrets_free(struct secrets *secrets)
     *secrets = (struct secrets){0};
 }
 
-const struct secret *secret_find(const struct secrets *secrets, uid_t owner, const char *name,
+const struct secret *secret_find(const struct secrets *secrets, owner_id owner, const char *name,
                                  struct error *err)
 {
     const struct secret *secret = lookup(secrets, owner, name);
@@ -173,7 +173,8 @@ const struct secret *secret_find(const struct secrets *secrets, uid_t owner, con
 static int set_file(const struct secrets *secrets, const struct secret *secret,
                     const struct bytes *content, struct error *err)
 {
-    AUTO_FREE char *name = alloc_printf("%u.%s" FILE_SUFFIX, secret->owner, secret->name);
+    AUTO_FREE char *name =
+        alloc_printf("%lld.%s" FILE_SUFFIX, (long long)secret->owner, secret->name);
 
     return private_file_set(secrets->folder, name, content, err);
 }
@@ -192,7 +193,7 @@ static int store(const struct secrets *secrets, const struct secret *secret, str
     return set_file(secrets, secret, &text, err);
 }
 
-static int check_room(const struct secrets *secrets, uid_t owner, struct error *err)
+static int check_room(const struct secrets *secrets, owner_id owner, struct error *err)
 {
     const struct secret *secret;
     size_t count = 0;
@@ -205,7 +206,7 @@ static int check_room(const struct secrets *secrets, uid_t owner, struct error *
     return 0;
 }
 
-int secret_set(struct secrets *secrets, uid_t owner, const char *name, const char *value,
+int secret_set(struct secrets *secrets, owner_id owner, const char *name, const char *value,
                json_object *hosts, struct error *err)
 {
     FIBER_LOCKED(&secrets->changing);
@@ -222,7 +223,7 @@ int secret_set(struct secrets *secrets, uid_t owner, const char *name, const cha
     return 0;
 }
 
-int secret_remove(struct secrets *secrets, uid_t owner, const char *name, struct error *err)
+int secret_remove(struct secrets *secrets, owner_id owner, const char *name, struct error *err)
 {
     FIBER_LOCKED(&secrets->changing);
     const struct secret *secret = secret_find(secrets, owner, name, err);

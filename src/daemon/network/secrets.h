@@ -5,10 +5,9 @@
  */
 #pragma once
 
-#include <sys/types.h>
-
 #include "base/fiber.h"
 #include "base/json.h"
+#include "base/owner.h"
 #include "egress/secret.h"
 
 enum {
@@ -18,7 +17,7 @@ enum {
 };
 
 struct secret {
-    uid_t owner;
+    owner_id owner;
     char name[SECRET_MAX_NAME + 1];
     char *value;
     json_object *hosts; /* objects with "host", "header", "prefix" and "user" */
@@ -37,16 +36,16 @@ struct secrets {
 void secrets_load(struct secrets *secrets, const char *folder);
 void secrets_free(struct secrets *secrets);
 
-const struct secret *secret_find(const struct secrets *secrets, uid_t owner, const char *name,
+const struct secret *secret_find(const struct secrets *secrets, owner_id owner, const char *name,
                                  struct error *err);
 
 /*
  * NULL `hosts` keeps those that the secret has. A value is never kept: whoever could bind it to a
  * host of their own could read it.
  */
-int secret_set(struct secrets *secrets, uid_t owner, const char *name, const char *value,
+int secret_set(struct secrets *secrets, owner_id owner, const char *name, const char *value,
                json_object *hosts, struct error *err);
-int secret_remove(struct secrets *secrets, uid_t owner, const char *name, struct error *err);
+int secret_remove(struct secrets *secrets, owner_id owner, const char *name, struct error *err);
 
 /* The secret as one of its hosts gets it. */
 struct egress_secret secret_binding(const struct secret *secret, size_t index);

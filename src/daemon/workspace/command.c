@@ -84,7 +84,7 @@ int command_start(struct guest *guest, const struct workspace *workspace,
     struct data_source input = {.read = read_unsent, .context = &unsent};
 
     put_command(request, workspace->sandbox, command);
-    if (workspace_open(&(struct workspace){workspace->sandbox, -1}, guest, err) < 0)
+    if (workspace_open(&(struct workspace){workspace->sandbox, -1, NULL}, guest, err) < 0)
         return -1;
     guest->stream.deadline = clock_deadline(guest->stream.idle_ms);
     if (guest_send(guest, AGENT_PROCESS_START, buffer_bytes(request), err) < 0 ||

@@ -161,7 +161,7 @@ int process_signal(const struct workspace *workspace, int64_t process, int signa
 
 int process_kill_tree(struct sandbox *sandbox, int64_t process, struct error *err)
 {
-    return send_signal(&(struct workspace){sandbox, -1}, process, SIGKILL, true, err);
+    return send_signal(&(struct workspace){sandbox, -1, NULL}, process, SIGKILL, true, err);
 }
 
 int process_resize(const struct workspace *workspace, int64_t process, uint32_t rows,

@@ -12,7 +12,8 @@
 /* A sandbox, as one client uses it. */
 struct workspace {
     struct sandbox *sandbox;
-    int client_fd; /* work is abandoned when its peer closes; -1 for none */
+    int client_fd;               /* work is abandoned when its peer closes; -1 for none */
+    const struct caller *caller; /* NULL for the daemon's own work */
 };
 
 /* Where bulk data comes from. `read` returns 0 at the end. */

@@ -380,7 +380,7 @@ static struct fiber_group links;
 
 static void serve_link(void *fd)
 {
-    broker_serve(&config.network, (int)(intptr_t)fd);
+    broker_serve(&config, (int)(intptr_t)fd);
 }
 
 static int open_link(void)

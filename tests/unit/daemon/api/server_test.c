@@ -24,7 +24,7 @@ static int echo(struct call *call, struct error *unused)
     json_put(reply, "body", json_object_get(call->body));
     json_put_string(reply, "parameter", call->parameters[0]);
     json_put_int(reply, "uid", call->caller.uid);
-    json_put_int(reply, "gid", call->caller.groups[0]);
+    json_put_int(reply, "owner", call->caller.owner);
     return call_reply(call, 200, reply);
 }
 
@@ -101,7 +101,7 @@ static struct stage_reply *post(const char *target, const char *header, const ch
 static void one_connection_carries_requests_in_turn(void **state)
 {
     AUTO(stream_close) struct stream client = stage_connect();
-    AUTO_FREE char *who = alloc_printf("\"uid\":%u,\"gid\":%u", geteuid(), getegid());
+    AUTO_FREE char *who = alloc_printf("\"uid\":%u,\"owner\":%u", geteuid(), geteuid());
 
     (void)state;
     say_post(&client, "/echo/a%2Fb+", "", "\xef\xbb\xbf{\"x\": 1}\r\n\r\n");

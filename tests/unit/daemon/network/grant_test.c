@@ -59,14 +59,14 @@ static void set_up_and_run(void *test)
     config_free(&config);
 }
 
-static int set(uid_t owner, const char *name, const char *value, const char *hosts_text)
+static int set(owner_id owner, const char *name, const char *value, const char *hosts_text)
 {
     AUTO_JSON json_object *hosts = hosts_text ? parse(hosts_text) : NULL;
 
     return secret_set(secrets, owner, name, value, hosts, &err);
 }
 
-static int check(uid_t owner, const char *text)
+static int check(owner_id owner, const char *text)
 {
     const struct grant_scope scope = outside_scope(&hutchd.outside, owner);
     AUTO_JSON json_object *grant = parse(text);
