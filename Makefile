@@ -136,6 +136,7 @@ fuzz:
 	@$(FIXED_LAYOUT) scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
 
 include tests/bench/bench.mk
+include tests/integrations/integrations.mk
 
 lint:
 	@scripts/setup.sh build test lint

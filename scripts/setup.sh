@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs the system packages that a job needs, if any are missing.
 #
-#   setup.sh [build|test|lint|bench|all]...     (default: build)
+#   setup.sh [build|test|integrations|lint|bench|all]...     (default: build)
 #
 # It uses apt on Debian and Ubuntu, through sudo unless run by root. Elsewhere it lists the packages.
 set -euo pipefail
@@ -29,11 +29,12 @@ packages_for() {
     case $1 in
     build) echo "${build[@]}" ;;
     test) echo "${build[@]}" "${testing[@]}" ;;
+    integrations) echo "${build[@]}" "${testing[@]}" python3-venv ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
     bench) echo "${build[@]}" crun runc runsc socat python3-{pytest,yaml,jsonschema} ;;
-    all) for job in test lint bench; do packages_for $job; done ;;
+    all) for job in test integrations lint bench; do packages_for $job; done ;;
     *)
-        echo "setup.sh: unknown job \"$1\"; choose from build, test, lint, bench and all" >&2
+        echo "setup.sh: unknown job \"$1\"; choose from build, test, integrations, lint, bench and all" >&2
         return 2
         ;;
     esac
@@ -67,10 +68,10 @@ for job in "${@:-build}"; do
     read -r -a names <<<"${names//$'\n'/ }"
     wanted+=("${names[@]}")
     # Node.js from another source will do, and Debian's packages would conflict with it.
-    if [[ $job =~ ^(test|all)$ ]] && ! command -v node >/dev/null; then
+    if [[ $job =~ ^(test|integrations|all)$ ]] && ! command -v node >/dev/null; then
         wanted+=(nodejs)
     fi
-    if [[ $job =~ ^(lint|all)$ ]] && ! command -v npm >/dev/null; then
+    if [[ $job =~ ^(integrations|lint|all)$ ]] && ! command -v npm >/dev/null; then
         wanted+=(npm)
     fi
 done

@@ -1,0 +1,1 @@
+"""The client. ../../unasync.py derives the blocking one from the one for asyncio."""

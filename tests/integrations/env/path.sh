@@ -1,0 +1,19 @@
+#!/bin/bash
+# Prints the folder of an environment of the integration tests, making it first if need be.
+#
+#   path.sh python|ray|node
+#
+# NAME.in lists what a Python environment is for, and NAME.txt pins all that this brings in.
+# After changing a NAME.in or package.json, run pin.sh.
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+cached=$here/../../../guest/cached.sh
+
+case ${1:-} in
+python | ray)
+    "$cached" "integrations-$1" "$(/usr/bin/python3 --version && cat "$here/$1.txt")" \
+        "$here/python.sh" "$here/$1.txt"
+    ;;
+node) "$cached" integrations-node "$(cat "$here"/package*.json)" "$here/node.sh" "$here" ;;
+*) echo "usage: path.sh python|ray|node" >&2 && exit 2 ;;
+esac
