@@ -22,6 +22,7 @@ LINK_HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections
 LANGUAGE := -std=c17 -D_GNU_SOURCE -DHUTCH_VERSION='"$(VERSION)"' -pthread -Iinclude -Isrc -Iguest
 ASAN := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 TSAN := -O1 -g -fsanitize=thread
+COVERAGE := -O0 -fprofile-instr-generate -fcoverage-mapping
 
 # Each program keeps only the libraries that it uses.
 LIBS := -pthread -Wl,--as-needed -levent_core -ljson-c -lsqlite3 -lseccomp -lcap -lssl -lcrypto \
@@ -61,6 +62,7 @@ $(eval $(call flavour,release,$(CC),$(HARDENING) -ffunction-sections -fdata-sect
 $(eval $(call flavour,asan,$(CC),$(ASAN),$(TEST_SUPPORT)))
 $(eval $(call flavour,tsan,$(CC),$(TSAN),$(TEST_SUPPORT)))
 $(eval $(call flavour,fuzz,clang,$(ASAN) -fsanitize=fuzzer-no-link -Wno-unknown-warning-option,$(TEST_SUPPORT)))
+$(eval $(call flavour,coverage,clang,$(COVERAGE),$(TEST_SUPPORT)))
 -include $(call sources,$(BUILD),*.d)
 
 # ---- Programs
@@ -110,8 +112,10 @@ $(BUILD)/tsan/%_test: $(BUILD)/tsan/%_test.o $(BUILD)/tsan/libhutch.a
 	$(call step,LINK); $(CC) $(TSAN) $^ $(LIBS) -lcmocka -o $@
 $(BUILD)/fuzz/%_fuzz: $(BUILD)/fuzz/%_fuzz.o $(BUILD)/fuzz/libhutch.a
 	$(call step,LINK); clang $(ASAN) -fsanitize=fuzzer $^ $(LIBS) -lcmocka -o $@
+$(BUILD)/coverage/%_fuzz: $(BUILD)/coverage/%_fuzz.o $(BUILD)/coverage/libhutch.a
+	$(call step,LINK); clang $(COVERAGE) -fsanitize=fuzzer $^ $(LIBS) -lcmocka -o $@
 
-.PHONY: test test-unit test-system test-long fuzz lint tidy format clean
+.PHONY: test test-unit test-system test-long soak fuzz fuzz-coverage lint tidy format clean
 test:
 	@scripts/setup.sh build test
 	@$(MAKE) -j$(JOBS) all guest-testsuite bench-programs $(UNIT_TESTS) $(THREAD_TESTS)
@@ -130,10 +134,21 @@ test-long:
 	@$(MAKE) -j$(JOBS) all guest-testsuite
 	$(PYTEST) -m long $(PYTEST_FLAGS)
 
+# SOAK_SECONDS and SOAK_CLIENTS, in the environment or on the command line, change its size.
+soak:
+	@scripts/setup.sh build test
+	@$(MAKE) -j$(JOBS) all
+	$(PYTEST)/soak.py --capture=no $(PYTEST_FLAGS)
+
 fuzz:
 	@scripts/setup.sh build lint
 	@$(MAKE) -j$(JOBS) $(FUZZERS)
 	@$(FIXED_LAYOUT) scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
+
+fuzz-coverage:
+	@scripts/setup.sh build lint
+	@$(MAKE) -j$(JOBS) $(FUZZERS:$(BUILD)/fuzz/%=$(BUILD)/coverage/%)
+	@scripts/fuzz-coverage.sh $(BUILD)
 
 include tests/bench/bench.mk
 include tests/integrations/integrations.mk

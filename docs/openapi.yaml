@@ -44,6 +44,18 @@ paths:
           content:
             application/json: {schema: {$ref: "#/components/schemas/Info"}}
         default: {$ref: "#/components/responses/Failure"}
+  /metrics:
+    get:
+      tags: [daemon]
+      operationId: getMetrics
+      summary: Give metrics for Prometheus
+      description: For administrators. docs/monitoring.md lists them.
+      responses:
+        "200":
+          description: Prometheus's text format, version 0.0.4.
+          content:
+            text/plain: {schema: {type: string}}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/store:
     get:
       tags: [daemon]
@@ -1158,8 +1170,8 @@ components:
       type: object
       additionalProperties: false
       required:
-        [version, isolation, ready, error, started_at, kernel, protections, defaults, network,
-         limits]
+        [version, isolation, ready, error, started_at, kernel, protections, missing_protections,
+         capacity, defaults, network, limits]
       properties:
         version: {type: string}
         isolation: {$ref: "#/components/schemas/Isolation"}
@@ -1171,9 +1183,32 @@ components:
           description: What confines each VMM.
           type: array
           items: {type: string}
+        missing_protections:
+          type: array
+          items: {$ref: "#/components/schemas/MissingProtection"}
+        capacity: {$ref: "#/components/schemas/Capacity"}
         defaults: {$ref: "#/components/schemas/Defaults"}
         network: {$ref: "#/components/schemas/NetworkInfo"}
         limits: {type: object, additionalProperties: {type: integer}}
+    MissingProtection:
+      type: object
+      additionalProperties: false
+      required: [name, reason]
+      properties:
+        name: {type: string}
+        reason: {type: string}
+    Capacity:
+      description: As measured now. With no memory or disk available, a create gets `no_capacity`.
+      type: object
+      additionalProperties: false
+      required: [cpus, memory_mib, available_memory_mib, committed_memory_mib, available_disk_mib]
+      properties:
+        cpus: {$ref: "#/components/schemas/Count"}
+        memory_mib: {type: integer, minimum: 0, description: All that sandboxes could have.}
+        available_memory_mib: {type: integer, minimum: 0, description: What is left above the reserve.}
+        committed_memory_mib:
+          {type: integer, minimum: 0, description: The sizes of the guests that are awake or pooled.}
+        available_disk_mib: {type: integer, minimum: 0, description: What is free above the reserve.}
     Defaults:
       type: object
       additionalProperties: false

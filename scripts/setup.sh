@@ -21,7 +21,7 @@ fi
 # mmdebstrap works without root through a user namespace, for which it needs uidmap.
 guest=(mmdebstrap debian-archive-keyring gpg uidmap kmod xz-utils zstd)
 run=(qemu-system-x86 busybox-static e2fsprogs)
-clang=(clang clang-format clang-tidy libclang-rt-dev)
+clang=(clang clang-format clang-tidy libclang-rt-dev llvm)
 testing=(libcmocka-dev acpica-tools curl git openssl tmux umoci python3-{pytest,pytest-xdist,yaml,jsonschema})
 build=("${compile[@]}" "${guest[@]}" "${run[@]}")
 

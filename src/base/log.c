@@ -8,7 +8,8 @@
 #include "base/fd.h"
 #include "base/text.h"
 
-static enum log_level threshold = LOG_LEVEL_INFO;
+static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
+static log_sink *_Atomic chosen_sink;
 
 static const char *const prefixes[] = {
     [LOG_LEVEL_ERROR] = "error: ",
@@ -22,23 +23,38 @@ void log_set_level(enum log_level level)
     threshold = level;
 }
 
-void log_write(enum log_level level, const char *format, ...)
+void log_set_sink(log_sink *sink)
+{
+    chosen_sink = sink;
+}
+
+static void write_line(enum log_level level, const char *message)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    char now[CLOCK_TEXT_SIZE];
+    struct error ignored;
+
+    buffer_printf(&line, "%s %s%s\n", clock_format(clock_wall_ms(), now), prefixes[level], message);
+    fd_write_all(STDERR_FILENO, line.data, line.size, &ignored);
+}
+
+void log_about(enum log_level level, const struct log_field *fields, const char *format, ...)
 {
     if (level > threshold)
         return;
 
-    AUTO_BUFFER struct buffer line = {0};
-    char now[CLOCK_TEXT_SIZE];
+    AUTO_BUFFER struct buffer safe = {0};
+    log_sink *sink = chosen_sink;
     char message[2 * KIB];
-    struct error ignored;
     va_list arguments;
 
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
 
-    buffer_printf(&line, "%s %s", clock_format(clock_wall_ms(), now), prefixes[level]);
-    text_append_printable(&line, bytes_of_string(message));
-    buffer_append(&line, "\n", 1);
-    fd_write_all(STDERR_FILENO, line.data, line.size, &ignored);
+    text_append_printable(&safe, bytes_of_string(message));
+    if (sink)
+        sink(level, fields, buffer_string(&safe));
+    else
+        write_line(level, buffer_string(&safe));
 }

@@ -4,7 +4,6 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "base/stream.h"
 #include "base/text.h"
 #include "broker/addresses.h"
 
@@ -61,20 +60,25 @@ static int check_status(const char *head, struct error *err)
     return error_set(err, ERROR_UNAVAILABLE, "it answered \"%s\"", buffer_string(&quote));
 }
 
+int proxy_read_answer(struct stream *stream, struct error *err)
+{
+    AUTO_BUFFER struct buffer head = {0};
+
+    return read_head(stream, &head, err) < 0 ? -1 : check_status(buffer_string(&head), err);
+}
+
 int proxy_connect(const struct network_config *config, const char *host, uint16_t port,
                   int64_t deadline, struct error *err)
 {
     const struct egress_target *proxy = &config->proxy;
     AUTO(stream_close) struct stream stream = STREAM_CLOSED;
-    AUTO_BUFFER struct buffer head = {0};
     struct addresses addresses;
     struct egress_address chosen;
 
     stream.deadline = deadline;
     if (addresses_resolve(&addresses, config, &proxy->host, deadline, err) < 0 ||
         (stream.fd = addresses_connect(&addresses, proxy->port, deadline, &chosen, err)) < 0 ||
-        send_request(&stream, config, host, port, err) < 0 || read_head(&stream, &head, err) < 0 ||
-        check_status(buffer_string(&head), err) < 0)
+        send_request(&stream, config, host, port, err) < 0 || proxy_read_answer(&stream, err) < 0)
         return error_wrap(err, "the proxy %s", proxy->host.text);
     return fd_take(&stream.fd);
 }

@@ -77,6 +77,14 @@ static void note_line(struct child *child, const char *line)
     const char *space = strchr(line, ' ');
     const char *message = space && space > line && space[-1] == 'Z' ? space + 1 : line;
 
+    /* With "log_format = json". */
+    struct error not_json;
+    AUTO_JSON json_object *entry = json_parse_object(bytes_of_string(line), &not_json);
+    const char *level = json_get_string(entry, "level");
+    AUTO_FREE char *text = NULL;
+    if (level && json_get_string(entry, "message"))
+        message = text = alloc_printf("%s: %s", level, json_get_string(entry, "message"));
+
     if (text_starts_with(message, "error: ")) {
         replace(&child->last_error, message + strlen("error: "));
     } else if (*message) {

@@ -31,6 +31,8 @@ static const char usage[] =
     "  --accel MODE    kvm:     use hardware virtualisation, or refuse to start (the default)\n"
     "                  emulate: run in an emulated host, which is slow and isolates less\n"
     "                  auto:    kvm where that works, and otherwise emulate\n"
+    "  --cgroup DIR    a delegated cgroup in which to limit sandboxes; or none; or auto, the\n"
+    "                  daemon's own if that is delegated (the default)\n"
     "  --check         check the settings, and exit\n"
     "  --version       print the version, and exit\n"
     "  --help          print this, and exit\n"
@@ -43,6 +45,7 @@ enum flag {
     FLAG_STATE,
     FLAG_SOCKET,
     FLAG_ACCEL,
+    FLAG_CGROUP,
     FLAG_CONFIG,
     FLAG_CHECK,
     FLAG_VERSION,
@@ -55,6 +58,7 @@ static const struct option options[FLAG_COUNT + 1] = {
     [FLAG_STATE] = {"state", required_argument, NULL, FLAG_STATE},
     [FLAG_SOCKET] = {"socket", required_argument, NULL, FLAG_SOCKET},
     [FLAG_ACCEL] = {"accel", required_argument, NULL, FLAG_ACCEL},
+    [FLAG_CGROUP] = {"cgroup", required_argument, NULL, FLAG_CGROUP},
     [FLAG_CONFIG] = {"config", required_argument, NULL, FLAG_CONFIG},
     [FLAG_CHECK] = {"check", no_argument, NULL, FLAG_CHECK},
     [FLAG_VERSION] = {"version", no_argument, NULL, FLAG_VERSION},
@@ -137,6 +141,8 @@ static int gather(struct config *config, const char *flags[FLAG_COUNT], struct e
     if (!config->socket_path)
         config->socket_path = paths_absolute(config->state_dir, STATE_SOCKET_NAME, err);
     config->inside_emulator = flags[FLAG_INSIDE_EMULATOR];
+    if (config->inside_emulator)
+        config->log_format = LOG_FORMAT_JSON; /* for the outer daemon, which has the last word */
     config->share_dir = install_path("share/hutch");
     return 0;
 }
@@ -179,6 +185,7 @@ void config_free(struct config *config)
     free(config->path);
     free(config->state_dir);
     free(config->socket_path);
+    free(config->cgroup);
     free(config->share_dir);
     buffer_free(&config->text);
     *config = (struct config){0};

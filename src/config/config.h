@@ -1,10 +1,14 @@
 /* The daemon's settings: built-in defaults, under a config file, under the command line's flags. */
 #pragma once
 
-#include "base/log.h"
+#include "base/log_format.h"
 #include "config/network.h"
 #include "config/users.h"
 #include "format/manifest.h"
+
+/* What `cgroup` may be, other than a path. */
+#define CONFIG_CGROUP_AUTO "auto"
+#define CONFIG_CGROUP_NONE "none"
 
 enum {
     CONFIG_MAX_POOLS = 32,
@@ -30,6 +34,18 @@ struct pool_config {
     uint32_t size;
 };
 
+/* What each sandbox may take of the host, and what is kept from them all. */
+struct limits_config {
+    uint32_t cpu_percent;          /* 100: of a CPU, for each vCPU */
+    uint32_t cpu_overhead_percent; /* 100: on top, for devices, saves and the gateway */
+    uint32_t io_mib_per_s;         /* 1024; 0 for no limit */
+    uint32_t io_per_s;             /* 50000; likewise */
+
+    uint32_t memory_reserve_mib;    /* 0: chosen from the host's */
+    uint32_t disk_reserve_mib;      /* likewise */
+    uint32_t memory_commit_percent; /* 0: no limit */
+};
+
 struct config {
     char *path;         /* of the file that was read, if any */
     struct buffer text; /* its content, for the daemon inside the emulated host */
@@ -39,6 +55,8 @@ struct config {
     char *socket_path;
     enum accel accel;
     enum jail_mode jail;
+    char *cgroup; /* NULL is CONFIG_CGROUP_AUTO */
+    enum log_format log_format;
     enum log_level log_level;
     uint32_t event_retention_s; /* 1 day */
 
@@ -51,6 +69,7 @@ struct config {
 
     /* [limits] */
     uint32_t max_sandboxes; /* 4096 */
+    struct limits_config limits;
 
     struct network_config network;
     struct users_config users;

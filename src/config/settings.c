@@ -14,12 +14,14 @@ enum kind {
     KIND_SWITCH, /* bool */
     KIND_TEXT,   /* char * */
     KIND_PATH,   /* char * */
+    KIND_CGROUP, /* char *: an absolute path, or a word */
 };
 
 enum {
     DAY_S = 24 * 60 * 60,
     MAX_DURATION_S = 3650 * DAY_S,
     MAX_SANDBOXES = 1000000,
+    MAX_PERCENT = 100000,
     EMULATOR_MIN_MEMORY_MIB = 512,
     EMULATOR_MAX_MEMORY_MIB = 512 * 1024,
     EMULATOR_MIN_DISK_MIB = 256,
@@ -58,6 +60,9 @@ static const struct choice jails[] = {{"full", JAIL_FULL}, {"seccomp-only", JAIL
 static const struct choice log_levels[] = {
     {"error", LOG_LEVEL_ERROR}, {"warning", LOG_LEVEL_WARNING}, {"info", LOG_LEVEL_INFO},
     {"debug", LOG_LEVEL_DEBUG}, {0}};
+static const struct choice log_formats[] = {
+    {"auto", LOG_FORMAT_AUTO}, {"text", LOG_FORMAT_TEXT}, {"json", LOG_FORMAT_JSON},
+    {"journal", LOG_FORMAT_JOURNAL}, {0}};
 static const struct choice switches[] = {
     {"true", true}, {"false", false}, {"yes", true}, {"no", false}, {"on", true}, {"off", false},
     {"1", true}, {"0", false}, {0}};
@@ -80,6 +85,8 @@ static const struct setting settings[] = {
     {SECTION_DAEMON,   "socket",            FIELD(socket_path),           PATH},
     {SECTION_DAEMON,   "accel",             FIELD(accel),                 CHOICE(ACCEL_KVM, accels)},
     {SECTION_DAEMON,   "jail",              FIELD(jail),                  CHOICE(JAIL_FULL, jails)},
+    {SECTION_DAEMON,   "cgroup",            FIELD(cgroup),                .kind = KIND_CGROUP},
+    {SECTION_DAEMON,   "log_format",        FIELD(log_format),            CHOICE(LOG_FORMAT_AUTO, log_formats)},
     {SECTION_DAEMON,   "log_level",         FIELD(log_level),             CHOICE(LOG_LEVEL_INFO, log_levels)},
     {SECTION_DAEMON,   "event_retention_s", FIELD(event_retention_s),     NUMBER(DAY_S, 1, MAX_DURATION_S)},
 
@@ -92,6 +99,13 @@ static const struct setting settings[] = {
     {SECTION_DEFAULTS, "idle_hibernate_s",  FIELD(idle_hibernate_s),      SECONDS(0)},
 
     {SECTION_LIMITS,   "max_sandboxes",     FIELD(max_sandboxes),         NUMBER(4096, 1, MAX_SANDBOXES)},
+    {SECTION_LIMITS,   "cpu_percent",       FIELD(limits.cpu_percent),    NUMBER(100, 1, 100)},
+    {SECTION_LIMITS,   "cpu_overhead_percent", FIELD(limits.cpu_overhead_percent), NUMBER(100, 0, MAX_PERCENT)},
+    {SECTION_LIMITS,   "io_mib_per_s",      FIELD(limits.io_mib_per_s),   NUMBER(1024, 0, UINT32_MAX)},
+    {SECTION_LIMITS,   "io_per_s",          FIELD(limits.io_per_s),       NUMBER(50000, 0, UINT32_MAX)},
+    {SECTION_LIMITS,   "memory_reserve_mib", FIELD(limits.memory_reserve_mib), NUMBER(0, 0, UINT32_MAX)},
+    {SECTION_LIMITS,   "disk_reserve_mib",  FIELD(limits.disk_reserve_mib), NUMBER(0, 0, UINT32_MAX)},
+    {SECTION_LIMITS,   "memory_commit_percent", FIELD(limits.memory_commit_percent), NUMBER(0, 0, MAX_PERCENT)},
 
     {SECTION_NETWORK,  "ceiling_allow",     LIST(network_config_allow),      TEXT},
     {SECTION_NETWORK,  "ceiling_deny",      LIST(network_config_deny),       TEXT},
@@ -202,6 +216,11 @@ static int apply_text(const struct setting *setting, void *target, const char *v
 
     if (setting->kind == KIND_PATH && value[0] == '~')
         return error_set(err, ERROR_INVALID, "\"~\" is not expanded in \"%s\"; give the full path",
+                         value);
+    if (setting->kind == KIND_CGROUP && value[0] != '/' && strcmp(value, CONFIG_CGROUP_AUTO) != 0 &&
+        strcmp(value, CONFIG_CGROUP_NONE) != 0)
+        return error_set(err, ERROR_INVALID,
+                         "\"%s\" is not auto, none, or a full path such as /sys/fs/cgroup/hutch",
                          value);
 
     AUTO_FREE char *text =

@@ -1,6 +1,7 @@
 #include "daemon/create.h"
 
 #include "base/alloc.h"
+#include "daemon/capacity.h"
 #include "daemon/checkpoints.h"
 #include "daemon/lifecycle.h"
 #include "daemon/policy.h"
@@ -205,6 +206,11 @@ struct sandbox **sandbox_fork(struct sandbox *parent, size_t count,
     settings.env = env;
     settings.labels = labels;
     if (admit(daemon, parent->owner, &settings, count, err) < 0)
+        return NULL;
+
+    /* Each child is admitted as it starts. This spares the parent a save that would be in vain. */
+    const struct demand demand = {count, parent->shape.memory_mib, .is_new = true};
+    if (capacity_check(daemon, &demand, err) < 0)
         return NULL;
 
     AUTO_CHECKPOINT struct checkpoint *point = sandbox_fork_point(parent, err);

@@ -5,6 +5,7 @@
 #include "config/config.h"
 #include "daemon/network/outside.h"
 #include "daemon/users/caller.h"
+#include "jail/cgroup.h"
 #include "store/store.h"
 
 /* The kernel and default image that ship with this daemon. */
@@ -26,6 +27,12 @@ struct daemon {
     char *gateway_path;
     int kvm_fd;
     int64_t started_ms;
+
+    struct cgroup_tree cgroups;
+    struct {
+        uint64_t cost; /* bytes */
+        uint64_t memory_mib;
+    } starting; /* guests that were admitted, and cannot be measured yet (capacity.h) */
 
     TAILQ_HEAD(sandbox_list, sandbox) sandboxes; /* oldest first */
     size_t sandbox_count;

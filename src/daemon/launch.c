@@ -6,7 +6,10 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "daemon/capacity.h"
+#include "daemon/containment.h"
 #include "daemon/errands.h"
+#include "daemon/metrics.h"
 
 enum {
     SPARE_MACHINES = 2,
@@ -141,12 +144,18 @@ static int label_folder(struct machine *machine, const struct id *sandbox, struc
 struct machine *machine_launch(struct daemon *daemon, const struct launch *launch,
                                struct error *err)
 {
-    AUTO_MACHINE struct machine *machine = take_or_spawn(daemon, err);
+    bool boots = !launch->base || !launch->base->has_memory || launch->disk_only;
+    const struct demand demand = {1, launch->shape.memory_mib, boots, .is_new = !launch->returns};
+    AUTO_ADMISSION struct admission admission = {0};
+    int64_t began_ns = clock_now_ns();
 
-    if (!machine)
+    if (!launch->replaces && capacity_admit(&admission, daemon, &demand, err) < 0)
         return NULL;
 
-    bool boots = !launch->base || !launch->base->has_memory || launch->disk_only;
+    AUTO_MACHINE struct machine *machine = take_or_spawn(daemon, err);
+    if (!machine || containment_fit(machine, &launch->shape, err) < 0)
+        return NULL;
+
     const struct id *sandbox = id_is_set(&launch->sandbox) ? &launch->sandbox : &machine->id;
     bool knows_its_name = !boots && id_equal(&launch->base->sandbox, sandbox);
 
@@ -161,6 +170,9 @@ struct machine *machine_launch(struct daemon *daemon, const struct launch *launc
         error_wrap(err, boots ? "booting the guest" : "waking the guest");
         return NULL;
     }
+    machine->memory_mib = launch->shape.memory_mib;
+    metrics_observe(METRIC_STARTS, LABELS(boots ? "boot" : "restore"),
+                    (uint64_t)(clock_now_ns() - began_ns));
     return TAKE(machine);
 }
 
@@ -178,6 +190,7 @@ struct checkpoint *machine_save(struct machine *machine, struct save_origin *ori
     AUTO_BUFFER struct buffer value = {0};
     AUTO_BUFFER struct buffer answer = {0};
     struct save_files files;
+    int64_t began_ns = clock_now_ns();
 
     if (store_begin_save(store, &machine->id, &files, err) < 0)
         return NULL;
@@ -209,6 +222,11 @@ struct checkpoint *machine_save(struct machine *machine, struct save_origin *ori
     }
     machine->paused |= after == AFTER_SAVE_PAUSE;
     machine->last_pause_ns = wire_u64(buffer_bytes(&answer), VMM_FIELD_PAUSE_NS, 0);
+
+    /* The VMM's word on the pause is good only up to what we saw. */
+    uint64_t took_ns = (uint64_t)(clock_now_ns() - began_ns);
+    metrics_observe(METRIC_SAVES, NULL, took_ns);
+    metrics_observe(METRIC_PAUSES, NULL, MIN(machine->last_pause_ns, took_ns));
     complete_origin(machine, origin);
     return store_finish_save(store, origin, &files, err);
 }

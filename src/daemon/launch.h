@@ -11,9 +11,15 @@ struct launch {
 
     /* Whose guest it will be. If unset, that of a sandbox with the machine's own id. */
     struct id sandbox;
+
+    bool returns;  /* that sandbox has had a guest before */
+    bool replaces; /* and has one now, which makes room for this one */
 };
 
-/* Returns a running machine whose guest has fresh entropy, the right time and its own name. */
+/*
+ * Returns a running machine whose guest has fresh entropy, the right time and its own name. If the
+ * host has no room for it, that is ERROR_CAPACITY.
+ */
 struct machine *machine_launch(struct daemon *daemon, const struct launch *launch,
                                struct error *err);
 

@@ -26,6 +26,8 @@ static int relaunch(struct sandbox *sandbox, struct checkpoint *base, bool disk_
         .image_digest = base->image_digest,
         .shape = sandbox->shape,
         .sandbox = sandbox->id,
+        .returns = true,
+        .replaces = sandbox->machine && !sandbox->machine->dead,
     };
     AUTO_MACHINE struct machine *machine = machine_launch(sandbox->daemon, &launch, err);
 

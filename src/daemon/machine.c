@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/unix.h"
+#include "daemon/containment.h"
 #include "daemon/vmm_process.h"
 
 enum {
@@ -69,6 +70,7 @@ static void remove_folder(void *argument)
     machine_wait_for_exit(machine);
     while (machine->watched)
         fiber_signal_wait(&machine->changed, NO_DEADLINE);
+    containment_remove(machine);
     store_machine_remove(machine->daemon->store, &machine->id);
     machine_release(&machine);
 }
@@ -160,6 +162,7 @@ static void watch(void *argument)
         AUTO_FREE char *folder = folder_of(machine);
 
         vmm_process_explain(folder, guest_stopped, &reason);
+        containment_explain(machine, &reason);
         machine_kill(machine, ERROR_CRASHED, buffer_string(&reason));
     }
     wait_for_fd(machine->pidfd, POLLIN, NO_DEADLINE);
@@ -196,6 +199,8 @@ static struct machine *machine_new(struct daemon *daemon, const struct id *id,
 struct spawn_job {
     struct daemon *daemon;
     const char *folder;
+    const char *cgroup;
+    struct cgroup_limits limits;
     struct vmm_process process;
     struct error *err;
     int result;
@@ -205,19 +210,32 @@ static void run_spawn_job(void *argument)
 {
     struct spawn_job *job = argument;
 
-    job->result = vmm_process_start(job->daemon, job->folder, &job->process, job->err);
+    if (job->cgroup && containment_prepare(job->daemon, job->cgroup, &job->limits, job->err) < 0)
+        return;
+    job->result = vmm_process_start(job->daemon, job->folder, job->cgroup, &job->process, job->err);
 }
 
+/* It gets the limits of the default shape, so that most launches have none to set. */
 struct machine *machine_spawn(struct daemon *daemon, struct error *err)
 {
     struct id id = id_new();
     AUTO_FREE char *folder = store_machine_path(daemon->store, &id, NULL);
-    struct spawn_job job = {daemon, folder, {.pidfd = -1, .control = -1}, err, -1};
+    AUTO_FREE char *cgroup = containment_leaf(daemon, &id);
+    struct spawn_job job = {
+        .daemon = daemon,
+        .folder = folder,
+        .cgroup = cgroup,
+        .limits = containment_limits(&daemon->config->limits, &daemon->config->shape),
+        .process = {.pidfd = -1, .control = -1},
+        .err = err,
+        .result = -1,
+    };
 
     if (store_machine_create(daemon->store, &id, err) == 0)
         fiber_offload(run_spawn_job, &job);
 
     AUTO_MACHINE struct machine *machine = machine_new(daemon, &id, &job.process);
+    machine->limits = job.limits;
     machine_open_egress(machine);
     if (job.result < 0)
         error_wrap(err, "starting a VMM");

@@ -29,6 +29,11 @@ struct machine {
     bool watched;            /* its folder stays until the watch has ended */
     bool has_authorities;    /* the guest has been given those that its policy needs */
 
+    /* What it may take (containment.h). */
+    uint32_t memory_mib;         /* of its guest, once that has started */
+    struct cgroup_limits limits; /* that its cgroup has */
+    bool unlimited;              /* it was adopted, and could not be given them */
+
     bool spare;       /* it has no guest, and the next launch may take it */
     bool claimed;     /* a stored sandbox names it, so it outlives the daemon */
     bool dead;        /* it was killed or has failed; the process may not be gone yet */

@@ -17,8 +17,10 @@
 #include "base/unix.h"
 #include "daemon/api/server.h"
 #include "daemon/checkpoints.h"
+#include "daemon/containment.h"
 #include "daemon/images.h"
 #include "daemon/pools.h"
+#include "daemon/pressure.h"
 #include "daemon/recovery.h"
 #include "daemon/templates.h"
 #include "emulator/emulator.h"
@@ -164,7 +166,8 @@ static int open_daemon(struct daemon *daemon, const struct config *config, struc
     daemon->kvm_fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     if (daemon->kvm_fd < 0)
         return error_errno(err, "opening /dev/kvm");
-    if (shipped_load(&daemon->shipped, config->share_dir, err) < 0)
+    if (containment_open(daemon, err) < 0 ||
+        shipped_load(&daemon->shipped, config->share_dir, err) < 0)
         return -1;
     daemon->store = store_open(config->state_dir, config->share_dir, err);
     return daemon->store ? 0 : -1;
@@ -178,6 +181,7 @@ static int serve(struct program *program, struct error *err)
         return -1;
     templates_prune(daemon);
     pools_start(daemon);
+    pressure_start(daemon);
     checkpoints_prune_periodic(daemon, NULL);
     server_start(daemon, program->listener_fd);
     log_info("hutchd %s is serving, with %s isolation; sandboxes kept: %zu", HUTCH_VERSION,
@@ -210,6 +214,7 @@ static int set_up(struct program *program, int argc, char **argv, struct error *
     if (config_load(config, argc, argv, err) < 0)
         return -1;
     log_set_level(config->log_level);
+    log_set_format(config->log_format);
     if (check_extra_cas(config, err) < 0 || lock_state(config->state_dir, err) < 0 ||
         choose_accel(program, err) < 0 || (program->signal_fd = catch_signals(err)) < 0)
         return -1;

@@ -187,7 +187,8 @@ static void keep_watch(void *argument)
         } else if (sandbox->lock.held) {
             fiber_signal_wait(&sandbox->lock.released, NO_DEADLINE);
         } else if (duties[next].perform(&watch, &err) < 0 && has_duties(sandbox)) {
-            log_warning("sandbox %s: %s: %s", sandbox->id.text, duties[next].name, err.message);
+            log_about(LOG_LEVEL_WARNING, LOG_FIELDS({"sandbox", sandbox->id.text}),
+                      "sandbox %s: %s: %s", sandbox->id.text, duties[next].name, err.message);
             not_before[next] = clock_deadline(RETRY_MS);
         }
     }

@@ -154,6 +154,14 @@ struct machine *pools_take(struct daemon *daemon, const struct checkpoint *base)
     return machine_set_paused(machine, false, &err) < 0 ? NULL : TAKE(machine);
 }
 
+void pools_empty(struct daemon *daemon)
+{
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &daemon->pools, link)
+        shrink_to(pool, 0);
+}
+
 /* ---- The set of pools */
 
 static struct pool *find_owned(struct daemon *daemon, owner_id owner, const char *name)

@@ -46,6 +46,9 @@ struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const 
                       const struct source_request *request, uint32_t size, struct error *err);
 int pool_remove(struct pool *pool, struct error *err);
 
+/* Drops every waiting guest. The pools fill again when there is room. */
+void pools_empty(struct daemon *daemon);
+
 void pools_forget_checkpoint(struct daemon *daemon, const struct checkpoint *checkpoint);
 
 /* Whether the default template exists, so that a create need not boot. If not, maybe a reason. */

@@ -1,6 +1,7 @@
 #include "daemon/recovery.h"
 
 #include "base/alloc.h"
+#include "daemon/containment.h"
 #include "daemon/leases.h"
 #include "daemon/lifecycle.h"
 #include "daemon/sandbox_row.h"
@@ -52,6 +53,7 @@ static void adopt(void *argument)
         machine = machine_adopt(sandbox->daemon, &adoption->row.machine);
         sandbox_load_guest(machine, details);
         machine_catch_up(machine);
+        containment_adopt(machine, &sandbox->shape);
     }
     if (base && !adoption->row.base_is_older) {
         sandbox_attach(sandbox, TAKE(machine), base, NULL);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/leases.h"
 #include "daemon/machine.h"
+#include "daemon/metrics.h"
 #include "daemon/names.h"
 #include "daemon/network/gateway.h"
 #include "daemon/policy.h"
@@ -192,10 +193,12 @@ int sandbox_check_alive(const struct sandbox *sandbox, struct error *err)
 
 void sandbox_event(struct sandbox *sandbox, const char *type, json_object *fields)
 {
-    if (sandbox->scratch || sandbox->state == SANDBOX_REMOVED)
+    if (sandbox->scratch || sandbox->state == SANDBOX_REMOVED) {
         json_object_put(fields);
-    else
-        events_add(sandbox->daemon->store, sandbox->owner, &sandbox->id, type, fields);
+        return;
+    }
+    metrics_add(METRIC_EVENTS, LABELS(type), 1);
+    events_add(sandbox->daemon->store, sandbox->owner, &sandbox->id, type, fields);
 }
 
 void sandbox_event_with(struct sandbox *sandbox, const char *type, const char *key,
@@ -212,7 +215,10 @@ void sandbox_mark_crashed(struct sandbox *sandbox, const char *reason)
     TEXT_COPY(sandbox->crash_reason, reason);
     if (!sandbox_move(sandbox, SANDBOX_CRASHED))
         return;
-    log_warning("sandbox %s crashed: %s", sandbox->id.text, reason);
+    log_about(LOG_LEVEL_WARNING,
+              LOG_FIELDS({"event", "crashed"}, {"sandbox", sandbox->id.text},
+                         {"owner", owner_text(sandbox->owner).text}),
+              "sandbox %s crashed: %s", sandbox->id.text, reason);
     sandbox_event_with(sandbox, "crashed", "reason", reason);
 }
 

@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/unix.h"
+#include "daemon/containment.h"
 #include "format/console.h"
 #include "jail/spawn.h"
 
@@ -29,6 +30,7 @@ enum {
 enum {
     NEW_FILE = O_WRONLY | O_CREAT | O_TRUNC,
     SMALL_FILE = 4 * KIB,
+    GATEWAY_LARGEST_FILE = 1 * MIB, /* it has only its standard error */
     LONGEST_EXPLANATION = 160
 };
 
@@ -100,8 +102,8 @@ static int start(struct jail_request *request, int *fds, const char *folder, con
     return fd_write_all(record, identity.data, identity.size, err);
 }
 
-int vmm_process_start(const struct daemon *daemon, const char *folder, struct vmm_process *process,
-                      struct error *err)
+int vmm_process_start(const struct daemon *daemon, const char *folder, const char *cgroup,
+                      struct vmm_process *process, struct error *err)
 {
     AUTO_FD int console = open_in(folder, "", "console", O_RDWR | O_CREAT, err);
     int fds[] = {-1, daemon->kvm_fd, console};
@@ -110,13 +112,14 @@ int vmm_process_start(const struct daemon *daemon, const char *folder, struct vm
         .argv = (const char *[]){"hutch-vmm", NULL},
         .fd_count = ARRAY_SIZE(fds),
         .namespaces = daemon->config->jail == JAIL_FULL,
+        .cgroup = cgroup,
     };
 
     return console < 0 ? -1 : start(&request, fds, folder, "", process, err);
 }
 
-int gateway_process_start(const struct daemon *daemon, const char *folder, int channel,
-                          struct vmm_process *process, struct error *err)
+int gateway_process_start(const struct daemon *daemon, const char *folder, const char *cgroup,
+                          int channel, struct vmm_process *process, struct error *err)
 {
     int fds[] = {-1, channel};
     struct jail_request request = {
@@ -124,31 +127,55 @@ int gateway_process_start(const struct daemon *daemon, const char *folder, int c
         .argv = (const char *[]){"hutch-gateway", NULL},
         .fd_count = ARRAY_SIZE(fds),
         .namespaces = daemon->config->jail == JAIL_FULL,
+        .cgroup = cgroup,
     };
 
-    return start(&request, fds, folder, GATEWAY_PREFIX, process, err);
+    if (start(&request, fds, folder, GATEWAY_PREFIX, process, err) < 0)
+        return -1;
+    return containment_limit_files(process->pid, GATEWAY_LARGEST_FILE, err);
+}
+
+/* The pid in the folder's record, if it is still that process's. */
+static pid_t recorded_pid(const char *folder, const char *prefix, struct error *err)
+{
+    AUTO_FREE char *path = alloc_printf("%s/%sprocess", folder, prefix);
+    AUTO_BUFFER struct buffer recorded = {0};
+    AUTO_BUFFER struct buffer actual = {0};
+
+    if (file_read(AT_FDCWD, path, SMALL_FILE, &recorded, err) < 0)
+        return -1;
+
+    pid_t pid = (pid_t)strtol(buffer_string(&recorded), NULL, 10);
+    if (identify(pid, &actual, err) < 0)
+        return -1;
+    if (!bytes_equal(buffer_bytes(&recorded), buffer_bytes(&actual)))
+        return error_set(err, ERROR_NOT_FOUND, "process %d is another program now", pid);
+    return pid;
+}
+
+pid_t gateway_process_pid(const char *folder)
+{
+    struct error ignored;
+
+    return recorded_pid(folder, GATEWAY_PREFIX, &ignored);
 }
 
 static int find(const char *folder, const char *prefix, struct vmm_process *process,
                 struct error *err)
 {
     AUTO_FREE char *socket_path = alloc_printf("%s/%scontrol.sock", folder, prefix);
-    AUTO_FREE char *record_path = alloc_printf("%s/%sprocess", folder, prefix);
     AUTO_FD int control = unix_connect(socket_path, SOCK_SEQPACKET, err);
-    AUTO_BUFFER struct buffer recorded = {0};
-    AUTO_BUFFER struct buffer actual = {0};
+    pid_t pid = control < 0 ? -1 : recorded_pid(folder, prefix, err);
 
-    if (control < 0 || file_read(AT_FDCWD, record_path, SMALL_FILE, &recorded, err) < 0)
+    if (pid < 0)
         return -1;
 
-    pid_t pid = (pid_t)strtol(buffer_string(&recorded), NULL, 10);
+    /* Checked again, since only from now on can the pid not pass to another process. */
     AUTO_FD int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
     if (pidfd < 0)
         return error_errno(err, "finding process %d", pid);
-    if (identify(pid, &actual, err) < 0)
+    if (recorded_pid(folder, prefix, err) < 0)
         return -1;
-    if (!bytes_equal(buffer_bytes(&recorded), buffer_bytes(&actual)))
-        return error_set(err, ERROR_NOT_FOUND, "process %d is another program now", pid);
     *process = (struct vmm_process){pid, fd_take(&pidfd), fd_take(&control)};
     return 0;
 }

@@ -12,8 +12,9 @@ struct vmm_process {
     int control;
 };
 
-int vmm_process_start(const struct daemon *daemon, const char *folder, struct vmm_process *process,
-                      struct error *err);
+/* `cgroup` may be NULL. */
+int vmm_process_start(const struct daemon *daemon, const char *folder, const char *cgroup,
+                      struct vmm_process *process, struct error *err);
 
 /* Fails if no VMM is listening in this folder. */
 int vmm_process_find(const char *folder, struct vmm_process *process, struct error *err);
@@ -30,7 +31,10 @@ int vmm_process_read_console(const char *folder, struct buffer *out, struct erro
 void vmm_process_explain(const char *folder, bool guest_stopped, struct buffer *reason);
 
 /* The same for the machine's gateway, whose files' names start with "gateway-". */
-int gateway_process_start(const struct daemon *daemon, const char *folder, int channel,
-                          struct vmm_process *process, struct error *err);
+int gateway_process_start(const struct daemon *daemon, const char *folder, const char *cgroup,
+                          int channel, struct vmm_process *process, struct error *err);
 int gateway_process_find(const char *folder, struct vmm_process *process, struct error *err);
 void gateway_process_explain(const char *folder, struct buffer *reason);
+
+/* Without connecting to it. It is -1 if none runs. */
+pid_t gateway_process_pid(const char *folder);

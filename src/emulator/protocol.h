@@ -16,6 +16,7 @@
 #define INNER_DAEMON INNER_PREFIX "/bin/hutchd"
 #define INNER_SHARE INNER_PREFIX "/share/hutch"
 #define INNER_BUSYBOX "/bin/busybox"
+#define INNER_CGROUP "/sys/fs/cgroup/hutch"    /* delegated to the daemon */
 #define INNER_BROKER_SOCKET "/run/broker.sock" /* each connection becomes a SERVICE_BROKER */
 #define INNER_MODULES "/modules"               /* in the initrd */
 

@@ -5,9 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/log.h"
-#include "base/text.h"
+#include "base/log_format.h"
 #include "base/unix.h"
 
 enum {
@@ -73,16 +71,6 @@ int relay_connect(struct mux *mux, enum link_service service, struct error *err)
     return ours;
 }
 
-static void print_line(struct bytes line)
-{
-    AUTO_BUFFER struct buffer safe = {0};
-    struct error ignored;
-
-    text_append_printable(&safe, line);
-    buffer_append(&safe, "\n", 1);
-    fd_write_all(STDERR_FILENO, safe.data, safe.size, &ignored);
-}
-
 void relay_log(void *stream)
 {
     struct error ignored;
@@ -95,7 +83,7 @@ void relay_log(void *stream)
             if (!end && more && text.size < MAX_LOG_LINE)
                 break;
             text.size = end ? (size_t)(end - text.data) : text.size;
-            print_line(text);
+            log_repeat(text);
             stream_consume(stream, text.size + (end != NULL));
         }
     }

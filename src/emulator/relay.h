@@ -18,7 +18,7 @@ void relay_run(void *relay);
 /* Opens a channel, and returns this process's end of it. */
 int relay_connect(struct mux *mux, enum link_service service, struct error *err);
 
-/* A fiber: copies the lines of a stream to standard error, made safe for a terminal. */
+/* A fiber: repeats in this process's log what the inner daemon writes to a stream. */
 void relay_log(void *stream);
 
 /* Adds the credentials of the process at the other end of a socket. */

@@ -1,6 +1,7 @@
 #include "jail/enter.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/capability.h>
@@ -11,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "jail/filter.h"
 
 /* glibc opens files when it first formats a time, and when it adds or trims a malloc arena. */
@@ -18,6 +20,14 @@ static void settle_libc(void)
 {
     tzset();
     mallopt(M_ARENA_MAX, 1);
+}
+
+/* If the host runs out of memory, a prisoner should die before the daemon or anything else does. */
+static void volunteer_for_the_oom_killer(void)
+{
+    struct error ignored;
+
+    file_write(AT_FDCWD, "/proc/self/oom_score_adj", bytes_of_string("800"), 0, &ignored);
 }
 
 /* Any folder will do as the mount point, and /proc is one that Hutch needs anyway. */
@@ -68,6 +78,7 @@ int jail_enter(const struct jail_policy *policy, struct error *err)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     settle_libc();
+    volunteer_for_the_oom_killer();
     if ((has_namespaces && empty_root(err) < 0) || limit_resources(policy->max_files, err) < 0 ||
         drop_privileges(err) < 0 || jail_filter_install(policy, err) < 0)
         return error_wrap(err, "entering the jail");

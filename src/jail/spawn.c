@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -31,6 +32,8 @@ struct child {
     const struct jail_request *request;
     int *fds; /* fds[n] becomes descriptor n; the last one is the program */
     int fd_count;
+    int cgroup;  /* a folder, or -1 */
+    bool joins;  /* it was not born in that cgroup, and must move there */
     int failure; /* an errno */
     bool namespaces_failed;
 };
@@ -83,12 +86,21 @@ static void reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+static int join_cgroup(int cgroup)
+{
+    int processes = openat(cgroup, "cgroup.procs", O_WRONLY | O_CLOEXEC);
+
+    return processes < 0 || write(processes, "0", 1) < 0 ? -1 : 0;
+}
+
 static int child_main(void *argument)
 {
     struct child *child = argument;
     char *const environment[] = {NULL};
 
-    if (child->request->namespaces && prepare_namespaces() < 0) {
+    if (child->joins && join_cgroup(child->cgroup) < 0) {
+        /* errno says why. */
+    } else if (child->request->namespaces && prepare_namespaces() < 0) {
         child->namespaces_failed = true;
     } else if (setsid() >= 0 && arrange_descriptors(child->fds, child->fd_count) == 0) {
         reset_signals();
@@ -99,22 +111,79 @@ static int child_main(void *argument)
     return EXIT_NOT_STARTED;
 }
 
+/*
+ * glibc has no wrapper for clone3(), and syscall() cannot return on a new stack. The result is a
+ * pid or a negated errno.
+ */
+static long clone3_calling(struct clone_args *arguments, int (*function)(void *), void *argument)
+{
+    register int (*callee)(void *) __asm__("r8") = function;
+    long result = SYS_clone3;
+
+    __asm__ volatile("syscall\n"
+                     "test %%rax, %%rax\n"
+                     "jnz 1f\n"
+                     "xor %%ebp, %%ebp\n"
+                     "mov %%rdx, %%rdi\n"
+                     "call *%%r8\n"
+                     "mov %%eax, %%edi\n"
+                     "mov %[exit], %%eax\n"
+                     "syscall\n"
+                     "1:"
+                     : "+a"(result)
+                     : "D"(arguments), "S"(sizeof(*arguments)), "d"(argument),
+                       "r"(callee), [exit] "i"(SYS_exit)
+                     : "rcx", "r11", "memory", "cc");
+    return result;
+}
+
+/*
+ * Moving a process between cgroups waits for an RCU grace period, and being born in one does not.
+ * But containers and systemd's RestrictNamespaces= hide clone3(), whose flags they cannot filter.
+ */
+static pid_t clone_child(struct child *child, char *stack, int flags, int *pidfd)
+{
+    if (child->cgroup >= 0) {
+        struct clone_args arguments = {
+            .flags = (unsigned)flags | CLONE_INTO_CGROUP,
+            .pidfd = (uintptr_t)pidfd,
+            .exit_signal = SIGCHLD,
+            .stack = (uintptr_t)stack,
+            .stack_size = CHILD_STACK_SIZE,
+            .cgroup = (unsigned)child->cgroup,
+        };
+        long result = clone3_calling(&arguments, child_main, child);
+
+        if (result >= 0)
+            return (pid_t)result;
+        errno = (int)-result;
+        if (errno != ENOSYS)
+            return -1;
+        child->joins = true;
+    }
+    return clone(child_main, stack + CHILD_STACK_SIZE, flags | SIGCHLD, child, pidfd);
+}
+
+static bool is_shortage(int number)
+{
+    return number == EAGAIN || number == ENOMEM || number == EMFILE || number == ENFILE;
+}
+
 /* Returns once the child has made its exec, or has failed. */
 static pid_t start_child(struct child *child, int *pidfd)
 {
     AUTO_FREE char *stack = alloc_resize(NULL, CHILD_STACK_SIZE, 1);
-    int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD;
+    int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD;
     sigset_t all, before;
 
     if (child->request->namespaces)
         flags |= NAMESPACES;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t pid = clone(child_main, stack + CHILD_STACK_SIZE, flags, child, pidfd);
+    pid_t pid = clone_child(child, stack, flags, pidfd);
     if (pid < 0) {
         child->failure = errno;
-        child->namespaces_failed = (flags & NAMESPACES) && errno != EAGAIN && errno != ENOMEM &&
-                                   errno != EMFILE && errno != ENFILE;
+        child->namespaces_failed = (flags & NAMESPACES) && !is_shortage(errno);
     } else if (child->failure) {
         waitpid(pid, NULL, 0);
     }
@@ -125,6 +194,9 @@ static pid_t start_child(struct child *child, int *pidfd)
 static int explain_failure(const struct child *child, struct error *err)
 {
     errno = child->failure;
+    if (is_shortage(errno))
+        return error_set(err, ERROR_CAPACITY, "the host has no room for another process: %s",
+                         strerror(errno));
     if (!child->namespaces_failed)
         return error_errno(err, "starting %s", child->request->program);
     return error_set(err, ERROR_DENIED,
@@ -146,9 +218,13 @@ int jail_spawn(const struct jail_request *request, pid_t *pid, struct error *err
     if (null < 0)
         return error_errno(err, "opening /dev/null");
 
+    AUTO_FD int cgroup = -1;
+    if (request->cgroup && (cgroup = open(request->cgroup, O_PATH | O_CLOEXEC)) < 0)
+        return error_errno(err, "opening the cgroup %s", request->cgroup);
+
     int count = STANDARD_FDS + (int)request->fd_count + 1;
     AUTO_FREE int *fds = alloc_array((size_t)count, sizeof(*fds));
-    struct child child = {.request = request, .fds = fds, .fd_count = count};
+    struct child child = {.request = request, .fds = fds, .fd_count = count, .cgroup = cgroup};
     AUTO_FD int pidfd = -1;
 
     fds[STDIN_FILENO] = fds[STDOUT_FILENO] = null;

@@ -11,8 +11,9 @@ struct jail_request {
     const char *const *argv; /* ends with NULL */
     const int *fds;          /* become 3, 4 and so on; 0 and 1 are /dev/null */
     size_t fd_count;
-    int stderr_fd;   /* -1 for /dev/null */
-    bool namespaces; /* false leaves only seccomp and the loss of capabilities */
+    int stderr_fd;      /* -1 for /dev/null */
+    bool namespaces;    /* false leaves only seccomp and the loss of capabilities */
+    const char *cgroup; /* the folder of the cgroup to start it in; NULL for the caller's */
 };
 
 /*

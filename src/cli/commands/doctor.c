@@ -205,6 +205,41 @@ static enum verdict check_protections(struct examination *exam)
     return CONCLUDE(exam, VERDICT_OK, "%s isolation%s", isolation, buffer_string(&list));
 }
 
+static enum verdict check_containment(struct examination *exam)
+{
+    json_object *missing = json_get(exam->info, "missing_protections", json_type_array);
+    AUTO_BUFFER struct buffer list = {0};
+
+    if (!exam->info)
+        return CONCLUDE(exam, VERDICT_SKIPPED, "there is no daemon to ask");
+    if (json_length(missing) == 0)
+        return CONCLUDE(exam, VERDICT_OK, "no protection is missing");
+    for (size_t i = 0; i < json_length(missing); i++) {
+        json_object *entry = json_object_array_get_idx(missing, i);
+        const char *reason = output_member(entry, "reason");
+        const char *next = json_get_string(json_object_array_get_idx(missing, i + 1), "reason");
+
+        buffer_printf(&list, "%s", output_member(entry, "name"));
+        if (!next || strcmp(next, reason) != 0)
+            buffer_printf(&list, " (%s)", reason);
+        buffer_printf(&list, "%s", next ? ", " : "");
+    }
+    return CONCLUDE(exam, VERDICT_WARNING, "sandboxes run without %s", buffer_string(&list));
+}
+
+static enum verdict check_capacity(struct examination *exam)
+{
+    json_object *capacity = json_get(exam->info, "capacity", json_type_object);
+    uint64_t memory = (uint64_t)json_get_int(capacity, "available_memory_mib") * MIB;
+    uint64_t disk = (uint64_t)json_get_int(capacity, "available_disk_mib") * MIB;
+
+    if (!capacity)
+        return CONCLUDE(exam, VERDICT_SKIPPED, "there is no daemon to ask");
+    return CONCLUDE(exam, memory && disk ? VERDICT_OK : VERDICT_WARNING,
+                    "%s of memory and %s of disk are left for new sandboxes",
+                    units_size(memory).text, units_size(disk).text);
+}
+
 static int run_true(struct client *client, struct error *err)
 {
     AUTO(lease_release) struct lease lease = {0};
@@ -248,11 +283,18 @@ static enum verdict check_sandbox(struct examination *exam)
 }
 
 static const struct check checks[] = {
-    {"daemon", check_daemon, false},    {"kvm", check_kvm, true},
-    {"emulator", check_emulator, true}, {"namespaces", check_namespaces, true},
-    {"seccomp", check_seccomp, true},   {"programs", check_programs, true},
-    {"kernel", check_kernel, true},     {"image", check_image, true},
-    {"state", check_state, true},       {"protections", check_protections, false},
+    {"daemon", check_daemon, false},
+    {"kvm", check_kvm, true},
+    {"emulator", check_emulator, true},
+    {"namespaces", check_namespaces, true},
+    {"seccomp", check_seccomp, true},
+    {"programs", check_programs, true},
+    {"kernel", check_kernel, true},
+    {"image", check_image, true},
+    {"state", check_state, true},
+    {"protections", check_protections, false},
+    {"containment", check_containment, false},
+    {"capacity", check_capacity, false},
     {"sandbox", check_sandbox, false},
 };
 

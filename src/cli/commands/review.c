@@ -1,12 +1,10 @@
-/* What a sandbox has done, and what it uses. */
+/* What a sandbox has done. */
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "cli/table.h"
-#include "cli/units.h"
 
 /* Docker's letters. */
 static char letter_for(json_object *change)
@@ -139,68 +137,4 @@ const struct command command_events = {
     .example = "hutch events -f work",
     .syntax = {.groups = {events_options, json_options}, .max_operands = 1},
     .run = events,
-};
-
-static void add_usage(struct table *table, json_object *guest, const char *used, const char *total)
-{
-    if (guest)
-        table_addf(table, "%s / %s", units_size((uint64_t)json_get_int(guest, used)).text,
-                   units_size((uint64_t)json_get_int(guest, total)).text);
-    else
-        table_add(table, "-");
-}
-
-static void add_stats(struct table *table, const char *label, json_object *stats)
-{
-    json_object *host = json_get(stats, "host", json_type_object);
-    json_object *guest = json_get(stats, "guest", json_type_object);
-
-    table_add(table, label);
-    table_add_members(table, stats, "state");
-    table_add(table, host ? units_duration(json_get_int(host, "cpu_ms")).text : "-");
-    add_usage(table, guest, "memory_used_bytes", "memory_total_bytes");
-    add_usage(table, guest, "disk_used_bytes", "disk_total_bytes");
-    table_add_members(table, guest, "processes");
-    table_add(table, host ? units_size((uint64_t)json_get_int(host, "memory_bytes")).text : "-");
-    table_add(table, host ? units_size((uint64_t)json_get_int(host, "disk_bytes")).text : "-");
-}
-
-static int stats(struct invocation *call, struct error *err)
-{
-    AUTO_TABLE struct table table =
-        table_new("SANDBOX,STATE,CPU TIME,MEMORY,DISK,PROCESSES,HOST MEMORY,HOST DISK");
-    AUTO_JSON json_object *all = NULL;
-
-    if (call->count == 0 &&
-        !(all = client_list(call->client, err, "sandboxes", "GET /v1/sandboxes")))
-        return -1;
-    for (size_t i = 0; i < (all ? json_length(all) : call->count); i++) {
-        const char *id =
-            all ? output_member(json_object_array_get_idx(all, i), "id") : call->operands[i];
-        AUTO_JSON json_object *reply =
-            client_call(call->client, err, NULL, "GET /v1/sandboxes/%s/stats", id);
-
-        if (!reply && all && err->code == ERROR_NOT_FOUND)
-            continue;
-        if (!reply)
-            return -1;
-        if (call->json) {
-            json_put_string(reply, "sandbox", id);
-            output_json(reply);
-        }
-        add_stats(&table, id, reply);
-    }
-    if (!call->json)
-        table_print(&table, false);
-    return 0;
-}
-
-const struct command command_stats = {
-    .name = "stats",
-    .operands = "[SANDBOX...]",
-    .summary = "Show the CPU, memory and disk that sandboxes use",
-    .details = "It wakes none. Memory, disk and processes are the guest's own account.\n",
-    .example = "hutch stats",
-    .syntax = {.groups = {json_options}, .max_operands = ANY_NUMBER},
-    .run = stats,
 };

@@ -10,7 +10,14 @@
 #include "daemon/api/exchange.h"
 #include "daemon/api/idempotency.h"
 #include "daemon/api/limits.h"
+#include "daemon/api/shares.h"
+#include "daemon/metrics.h"
 #include "daemon/workspace/untrusted_json.h"
+
+enum {
+    PARSED_VALUE_SIZE = 512, /* about what json-c allocates */
+    HURRIED_REPLY_MS = 2000,
+};
 
 static const int statuses[ERROR_CODE_COUNT] = {
     [ERROR_NONE] = 500,         [ERROR_INTERNAL] = 500,    [ERROR_INVALID] = 400,
@@ -102,6 +109,22 @@ ssize_t call_read(struct call *call, void *data, size_t size, struct error *err)
     return count;
 }
 
+bool call_hold_memory(struct call *call, size_t size)
+{
+    if (!share_take(SHARE_MEMORY, call->caller.uid, size, API_MAX_IN_FLIGHT))
+        return false;
+    call->exchange->memory_share += size;
+    return true;
+}
+
+static int hold_memory(struct call *call, size_t size, struct error *err)
+{
+    if (!call_hold_memory(call, size))
+        return error_set(err, ERROR_CAPACITY,
+                         "too many large requests are under way; let some finish, and try again");
+    return 0;
+}
+
 int call_read_json(struct call *call, struct error *err)
 {
     struct exchange *exchange = call->exchange;
@@ -116,7 +139,8 @@ int call_read_json(struct call *call, struct error *err)
                              "a JSON body may be at most %d bytes; send large data as a file or "
                              "as a process's input",
                              API_MAX_JSON_BODY);
-        if ((count = call_read(call, piece, sizeof(piece), err)) < 0)
+        if ((count = call_read(call, piece, sizeof(piece), err)) < 0 ||
+            hold_memory(call, (size_t)count, err) < 0)
             return -1;
         buffer_append(&text, piece, (size_t)count);
     }
@@ -124,7 +148,9 @@ int call_read_json(struct call *call, struct error *err)
         call->body = json_object_new_object();
     else
         call->body = untrusted_json_parse(buffer_bytes(&text), &budget, err);
-    return call->body ? 0 : -1;
+    if (!call->body)
+        return -1;
+    return hold_memory(call, (UNTRUSTED_JSON_MAX_VALUES - budget) * PARSED_VALUE_SIZE, err);
 }
 
 /* ---- The reply */
@@ -200,6 +226,8 @@ int call_reply(struct call *call, int status, json_object *body)
     json_object_put(body);
 
     exchange->stream->idle_ms = API_IDLE_S * MS_PER_S;
+    if (!call_hold_memory(call, line.size)) /* the work is done, so it is too late to refuse */
+        exchange->stream->deadline = clock_deadline(HURRIED_REPLY_MS);
     if (http_send(&exchange->writer, buffer_bytes(&line), &err) < 0)
         exchange->last = true;
     return 0;
@@ -321,7 +349,10 @@ void call_finish(struct call *call, const struct error *failure)
     idempotency_release(call);
     sandbox_release(&call->sandbox);
     json_cleanup(&call->body);
+    if (failure)
+        metrics_add(METRIC_ERRORS, LABELS(error_code_name(failure->code)), 1);
     end_reply(call, failure);
+    share_return(SHARE_MEMORY, call->caller.uid, exchange->memory_share);
 
     for (size_t i = 0; i < exchange->header_count; i++)
         free(exchange->headers[i].value);

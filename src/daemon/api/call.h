@@ -48,6 +48,9 @@ const char *call_header(const struct call *call, const char *name);
 /* The raw request body, without ROUTE_JSON. Returns 0 at its end. */
 ssize_t call_read(struct call *call, void *data, size_t size, struct error *err);
 
+/* Counts memory against the caller's share until the request ends. False if that is used up. */
+bool call_hold_memory(struct call *call, size_t size);
+
 /* Adds a header to the reply, be it a failure or not. `name` is borrowed. */
 void call_add_header(struct call *call, const char *name, const char *value);
 

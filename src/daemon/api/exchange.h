@@ -26,7 +26,8 @@ struct exchange {
 
     int64_t body_deadline;
     int64_t body_idle_ms;
-    bool continued; /* "100 Continue" has been sent */
+    bool continued;      /* "100 Continue" has been sent */
+    size_t memory_share; /* what it holds of SHARE_MEMORY */
 
     struct {
         const char *name;

@@ -2,25 +2,23 @@
 #include "daemon/api/limits.h"
 #include "daemon/api/page.h"
 #include "daemon/api/server.h"
+#include "daemon/capacity.h"
+#include "daemon/containment.h"
 #include "daemon/create.h"
 #include "daemon/guest.h"
 #include "daemon/images.h"
 #include "daemon/pools.h"
 
-static void put_protections(json_object *list, const struct config *config)
+static void put_protection(const char *name, const char *lack, void *reply)
 {
-    static const struct {
-        const char *name;
-        bool needs_namespaces;
-    } protections[] = {
-        {"seccomp", false},          {"no_capabilities", false}, {"empty_root", true},
-        {"user_namespace", true},    {"mount_namespace", true},  {"pid_namespace", true},
-        {"network_namespace", true}, {"ipc_namespace", true},
-    };
+    json_object *entry = lack ? json_object_new_object() : json_object_new_string(name);
 
-    for (size_t i = 0; i < ARRAY_SIZE(protections); i++)
-        if (config->jail == JAIL_FULL || !protections[i].needs_namespaces)
-            json_object_array_add(list, json_object_new_string(protections[i].name));
+    if (lack) {
+        json_put_string(entry, "name", name);
+        json_put_string(entry, "reason", lack);
+    }
+    json_object_array_add(
+        json_get(reply, lack ? "missing_protections" : "protections", json_type_array), entry);
 }
 
 static void put_defaults(json_object *defaults, struct daemon *daemon)
@@ -79,17 +77,23 @@ static void put_network(json_object *network, const struct network_config *confi
 static int info(struct call *call, struct error *err)
 {
     struct daemon *daemon = call->daemon;
-    json_object *reply = json_object_new_object();
+    struct capacity capacity;
     const char *failure;
 
-    (void)err;
+    if (capacity_measure(daemon, &capacity, err) < 0)
+        return -1;
+
+    json_object *reply = json_object_new_object();
     json_put_string(reply, "version", HUTCH_VERSION);
     json_put_string(reply, "isolation", daemon_isolation(daemon));
     json_put_bool(reply, "ready", pools_ready(daemon, &failure));
     json_put_string(reply, "error", failure);
     json_put_time(reply, "started_at", daemon->started_ms);
     json_put_string(reply, "kernel", daemon->shipped.kernel_release);
-    put_protections(json_put_array(reply, "protections"), daemon->config);
+    json_put_array(reply, "protections");
+    json_put_array(reply, "missing_protections");
+    containment_each_protection(daemon, put_protection, reply);
+    capacity_describe(&capacity, json_put_object(reply, "capacity"));
     put_defaults(json_put_object(reply, "defaults"), daemon);
     put_network(json_put_object(reply, "network"), &daemon->config->network);
     put_limits(json_put_object(reply, "limits"), daemon->config);

@@ -6,6 +6,7 @@
 enum {
     API_MAX_CONNECTIONS = 4096,
     API_MAX_JSON_BODY = 8 * MIB,
+    API_MAX_IN_FLIGHT = GIB, /* the JSON of all requests and replies, and gathered output */
     API_MAX_IDEMPOTENCY_KEY = 255,
     API_IDEMPOTENCY_S = 24 * 60 * 60,
 

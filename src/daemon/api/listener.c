@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
+#include "daemon/api/shares.h"
 
 enum {
     MAX_REFUSALS = 64, /* in progress; further clients wait in the backlog */
@@ -14,6 +16,7 @@ enum {
 struct client {
     struct listener *listener;
     int fd;
+    uid_t user;
 };
 
 static void serve(void *argument)
@@ -21,6 +24,7 @@ static void serve(void *argument)
     AUTO_FREE struct client *client = argument;
 
     connection_serve(&client->listener->service, client->fd);
+    share_return(SHARE_CONNECTIONS, client->user, 1);
 }
 
 static void refuse(void *argument)
@@ -28,8 +32,11 @@ static void refuse(void *argument)
     AUTO_FREE struct client *client = argument;
     struct error why;
 
-    error_set(&why, ERROR_CAPACITY, "the daemon already has %zu connections; close some",
-              client->listener->max_connections);
+    error_set(
+        &why, ERROR_CAPACITY,
+        "the daemon already has %zu connections of its %zu, and keeps as many for other users "
+        "as one user holds; close some",
+        client->listener->served.running, client->listener->max_connections);
     connection_refuse(&client->listener->service, client->fd, &why);
 }
 
@@ -38,15 +45,20 @@ static bool is_full(const struct listener *listener)
     return listener->served.running >= listener->max_connections;
 }
 
+/* A user who is past their share and will not take a refusal must not make the others wait. */
 static void admit(struct listener *listener, int fd)
 {
-    struct client *client = NEW(struct client);
+    AUTO_FREE struct client *client = NEW(struct client);
+    struct ucred peer = {.uid = (uid_t)-1};
 
-    *client = (struct client){listener, fd};
-    if (is_full(listener))
-        fiber_group_spawn(&listener->refused, refuse, client);
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+    *client = (struct client){listener, fd, peer.uid};
+    if (share_take(SHARE_CONNECTIONS, peer.uid, 1, listener->max_connections))
+        fiber_group_spawn(&listener->served, serve, TAKE(client));
+    else if (listener->refused.running < MAX_REFUSALS)
+        fiber_group_spawn(&listener->refused, refuse, TAKE(client));
     else
-        fiber_group_spawn(&listener->served, serve, client);
+        close(fd);
 }
 
 void listener_run(struct listener *listener)

@@ -72,6 +72,10 @@ static int on_output(struct output *output, enum output_stream stream, uint64_t 
     struct output_reply *reply = CONTAINER_OF(output, struct output_reply, output);
     struct buffer *held = &reply->held[stream];
 
+    if (reply->starved || (!reply->streamed && !call_hold_memory(reply->call, data.size))) {
+        reply->starved = output->truncated = true;
+        return 0;
+    }
     if (offset > reply->held_offset[stream] + held->size &&
         send_gap(reply, stream, offset, err) < 0)
         return -1;

@@ -20,6 +20,7 @@ struct output_reply {
     struct call *call;
     enum encoding encoding;
     bool streamed;
+    bool starved; /* its caller may gather no more */
 
     /* All of a stream if it is gathered, and otherwise the start of a character. */
     struct buffer held[OUTPUT_STREAM_COUNT];

@@ -1,10 +1,12 @@
 #include "daemon/api/router.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "daemon/api/exchange.h"
 #include "daemon/api/idempotency.h"
+#include "daemon/metrics.h"
 
 static const char repeatable_parameters[] = "label";
 
@@ -137,6 +139,26 @@ static int run_route(const struct route *route, struct call *call, struct error 
     return route->handle(call, err);
 }
 
+/* `failure` is NULL for a request that succeeded. */
+static void observe(const struct route *route, const struct call *call, int64_t took_ns,
+                    const struct error *failure)
+{
+    bool is_our_fault =
+        failure && (failure->code == ERROR_INTERNAL || failure->code == ERROR_CORRUPT);
+    char uid[16], duration[32];
+
+    metrics_observe(METRIC_REQUESTS, LABELS(route->method, route->path), (uint64_t)took_ns);
+    snprintf(uid, sizeof(uid), "%u", call->caller.uid);
+    snprintf(duration, sizeof(duration), "%lld", (long long)(took_ns / NS_PER_MS));
+    log_about(is_our_fault ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG,
+              LOG_FIELDS({"event", "request"}, {"method", route->method}, {"route", route->path},
+                         {"uid", uid}, {"duration_ms", duration},
+                         {"sandbox", call->sandbox ? call->sandbox->id.text : NULL},
+                         {"error", failure ? error_code_name(failure->code) : NULL}),
+              "%s %s: %s", route->method, call->exchange->url.path,
+              failure ? failure->message : "done");
+}
+
 int router_dispatch(const struct route *const *tables, struct call *call, struct error *err)
 {
     struct exchange *exchange = call->exchange;
@@ -147,9 +169,9 @@ int router_dispatch(const struct route *const *tables, struct call *call, struct
         !(route = find_route(tables, call, &match, err)) ||
         decode_parameters(call, &match, err) < 0 || check_query(route, &exchange->url, err) < 0)
         return -1;
-    if (run_route(route, call, err) == 0)
-        return 0;
-    if (err->code == ERROR_INTERNAL || err->code == ERROR_CORRUPT)
-        log_warning("%s %s: %s", route->method, exchange->url.path, err->message);
-    return -1;
+
+    int64_t began_ns = clock_now_ns();
+    int result = run_route(route, call, err);
+    observe(route, call, clock_now_ns() - began_ns, result < 0 ? err : NULL);
+    return result;
 }

@@ -8,6 +8,7 @@ void server_start(struct daemon *daemon, int listener_fd);
 
 /* Each table ends with an entry that has no method. */
 extern const struct route info_routes[];
+extern const struct route metrics_routes[];
 extern const struct route sandbox_routes[];
 extern const struct route checkpoint_routes[];
 extern const struct route pool_routes[];

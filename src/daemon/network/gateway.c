@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "daemon/containment.h"
 #include "daemon/network/conversation.h"
 
 enum {
@@ -66,7 +67,9 @@ static void end(struct gateway *gateway, const char *reason)
     if (gateway->ended)
         return;
     if (!gateway->machine->dead) {
-        log_warning("the gateway of sandbox %s failed: %s", gateway->sandbox->id.text, reason);
+        log_about(LOG_LEVEL_WARNING,
+                  LOG_FIELDS({"event", "gateway_failed"}, {"sandbox", gateway->sandbox->id.text}),
+                  "the gateway of sandbox %s failed: %s", gateway->sandbox->id.text, reason);
         sandbox_event_with(gateway->sandbox, "gateway_failed", "reason", reason);
     }
     gateway->ended = true;
@@ -302,6 +305,7 @@ static void serve(struct machine *machine, const char *folder)
 struct start_job {
     const struct daemon *daemon;
     const char *folder;
+    const char *cgroup;
     int channel;
     struct vmm_process process;
     struct error err;
@@ -312,8 +316,8 @@ static void run_start_job(void *argument)
 {
     struct start_job *job = argument;
 
-    job->result =
-        gateway_process_start(job->daemon, job->folder, job->channel, &job->process, &job->err);
+    job->result = gateway_process_start(job->daemon, job->folder, job->cgroup, job->channel,
+                                        &job->process, &job->err);
 }
 
 static void start_when_needed(const struct watch *watch, const char *folder)
@@ -324,7 +328,8 @@ static void start_when_needed(const struct watch *watch, const char *folder)
         machine_open_egress(machine);
 
     AUTO_FD int channel = fd_take(&machine->egress);
-    struct start_job job = {machine->daemon, folder, channel, .process = {0, -1, -1}};
+    AUTO_FREE char *cgroup = containment_leaf(machine->daemon, &machine->id);
+    struct start_job job = {machine->daemon, folder, cgroup, channel, .process = {0, -1, -1}};
     struct pollfd waiting = {.fd = channel, .events = POLLIN};
 
     if (channel < 0 || wait_for(&waiting, 1, NO_DEADLINE) == 0 || waiting.revents & POLLHUP ||

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/wire.h"
+#include "daemon/metrics.h"
 #include "daemon/network/gateway.h"
 #include "hutch/gateway_protocol.h"
 
@@ -63,6 +64,8 @@ void traffic_report(struct sandbox *sandbox, struct bytes event)
     if (wire_u64(event, GATEWAY_TAG_DROPPED, 0) > 0) {
         fields = json_object_new_object();
         put_number(fields, "count", event, GATEWAY_TAG_DROPPED);
+        metrics_add(METRIC_CONNECTIONS, LABELS("unlogged"),
+                    MIN(wire_u64(event, GATEWAY_TAG_DROPPED, 0), UINT32_MAX));
         sandbox_event(sandbox, "connections_unlogged", fields);
     }
     if (verdict >= ARRAY_SIZE(verdict_names) || !verdict_names[verdict])
@@ -82,6 +85,7 @@ void traffic_report(struct sandbox *sandbox, struct bytes event)
     put_number(fields, "sent_bytes", event, GATEWAY_TAG_SENT);
     put_number(fields, "received_bytes", event, GATEWAY_TAG_RECEIVED);
     put_number(fields, "duration_ms", event, GATEWAY_TAG_DURATION_MS);
+    metrics_add(METRIC_CONNECTIONS, LABELS(verdict_names[verdict]), 1);
     if (is_named && verdict == GATEWAY_VERDICT_DENIED)
         remember_denial(&sandbox->traffic, fields);
     sandbox_event(sandbox, "connection", fields);

@@ -16,6 +16,7 @@
 #include "base/log.h"
 #include "base/unix.h"
 #include "emulator/init/inner.h"
+#include "jail/cgroup.h"
 
 /* The shell reads its first line a byte at a time, so the rest is left for the command. */
 #define SHELL_SCRIPT                                                                               \
@@ -117,7 +118,8 @@ int inner_start_daemon(struct bytes credentials, int log_fd, struct error *err)
     if (pid < 0)
         return error_errno(err, "starting the daemon");
     if (pid == 0) {
-        if (become(credentials, true) < 0)
+        if (cgroup_move(INNER_CGROUP "/" CGROUP_MAIN_LEAF, 0, err) < 0 ||
+            become(credentials, true) < 0)
             _exit(EXEC_FAILED);
         execute(argv, log_fd, &blocked);
     }

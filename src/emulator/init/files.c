@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "emulator/init/inner.h"
+#include "jail/cgroup.h"
 
 /* Files stay on the disk with their digests, so only the first boot and upgrades copy anything. */
 #define DIGEST_ATTRIBUTE "trusted.hutch.digest"
@@ -138,12 +139,22 @@ static int make_own_folder(const char *path, struct error *err)
     return 0;
 }
 
+/* The daemon starts in a leaf of it, since it may move processes only within what it owns. */
+static int delegate_cgroup(struct error *err)
+{
+    if (folder_make(INNER_CGROUP "/" CGROUP_MAIN_LEAF, 0755, err) < 0 ||
+        file_write(AT_FDCWD, INNER_CGROUP "/../cgroup.subtree_control",
+                   bytes_of_string("+cpu +memory +pids +io"), 0, err) < 0)
+        return -1;
+    return make_own_folder(INNER_CGROUP, err);
+}
+
 int inner_prepare_daemon(struct bytes start, struct error *err)
 {
     owner.uid = (uid_t)wire_u64(start, LINK_UID, 0);
     owner.gid = (gid_t)wire_u64(start, LINK_GID, 0);
     if (make_own_folder(INNER_STATE, err) < 0 || make_own_folder(INNER_RUN, err) < 0 ||
-        link_images(start, err) < 0)
+        delegate_cgroup(err) < 0 || link_images(start, err) < 0)
         return -1;
     return file_write(AT_FDCWD, INNER_CONFIG, wire_bytes(start, LINK_CONFIG), 0644, err);
 }

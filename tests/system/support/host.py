@@ -85,3 +85,12 @@ class Host:
             if result.returncode == 0:
                 return int(result.stdout)
         return None
+
+    def gateway_pid(self, sandbox):
+        """The pid of the gateway that the sandbox last had."""
+        (machine,) = self.machines(sandbox)
+        return int(self.run(f"cat {shlex.quote(machine)}/gateway-process").split()[0])
+
+    def cgroup(self, pid):
+        """The folder of a process's cgroup there."""
+        return "/sys/fs/cgroup" + self.run(f"sed -n 's/^0:://p' /proc/{pid}/cgroup")

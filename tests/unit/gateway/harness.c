@@ -200,7 +200,8 @@ static void start_program(int listener, int channel)
     const char *build = getenv("HUTCH_BUILD");
     AUTO_FREE char *path = alloc_printf("%s/libexec/hutch/hutch-gateway", build ? build : "build");
     struct jail_request request = {
-        path, LIST("hutch-gateway"), (int[]){listener, channel}, 2, STDERR_FILENO, true,
+        path, LIST("hutch-gateway"), (int[]){listener, channel},
+        2,    STDERR_FILENO,         .namespaces = true,
     };
     struct error err;
     AUTO_FD int pidfd = jail_spawn(&request, &harness.pid, &err);

@@ -134,10 +134,10 @@ static int start_gateway(struct relay *relay, const struct bench *bench, struct 
     unlink(path);
     if (control < 0 || unix_pair(SOCK_SEQPACKET, &relay->channel, &channel, err) < 0)
         return -1;
-    relay->pidfd =
-        jail_spawn(&(struct jail_request){bench->gateway_path, ARGV("hutch-gateway"),
-                                          (int[]){listener, channel}, 2, STDERR_FILENO, false},
-                   &pid, err);
+    relay->pidfd = jail_spawn(&(struct jail_request){bench->gateway_path, ARGV("hutch-gateway"),
+                                                     (int[]){listener, channel}, 2, STDERR_FILENO,
+                                                     .namespaces = false},
+                              &pid, err);
     if (relay->pidfd < 0 || allow_host(control, err) < 0)
         return -1;
     return connect_through(relay, control, err);
