@@ -1179,6 +1179,9 @@ components:
         error: {type: [string, "null"], description: Why it cannot get ready.}
         started_at: {$ref: "#/components/schemas/Time"}
         kernel: {type: string, description: The guests' kernel release.}
+        cpu_model:
+          description: The CPU features that a guest is booted with.
+          enum: [host, x86-64-v2, x86-64-v3, x86-64-v4]
         protections:
           description: What confines each VMM.
           type: array

@@ -31,10 +31,10 @@ enum vmm_message {
     VMM_STATUS = 1,
 
     /*
-     * Boots a kernel. Takes CPUS, MEMORY_MIB, DISK_MIB, IMAGE_DAX, TOP_LAYER and COMMAND_LINE,
-     * which is added to the VMM's own. Descriptors: those of enum vmm_start_descriptor, the kernel,
-     * the initrd, and then the manifest's layers. The manifest may hold just a disk, or nothing;
-     * the disk may be smaller than DISK_MIB.
+     * Boots a kernel. Takes CPUS, CPU_MODEL, MEMORY_MIB, DISK_MIB, IMAGE_DAX, TOP_LAYER and
+     * COMMAND_LINE, which is added to the VMM's own. Descriptors: those of enum
+     * vmm_start_descriptor, the kernel, the initrd, and then the manifest's layers. The manifest
+     * may hold just a disk, or nothing; the disk may be smaller than DISK_MIB.
      */
     VMM_BOOT = 2,
 
@@ -99,6 +99,15 @@ enum vmm_save_descriptor {
     VMM_SAVE_DESCRIPTORS,
 };
 
+/* The features that a new guest is shown: all that the host allows, or a level of the x86-64 ABI.
+ */
+enum vmm_cpu_model {
+    VMM_CPU_HOST,
+    VMM_CPU_V2,
+    VMM_CPU_V3,
+    VMM_CPU_V4,
+};
+
 /* Numbers, unless noted. */
 enum vmm_field {
     VMM_FIELD_VERSION = 1,
@@ -118,4 +127,5 @@ enum vmm_field {
     VMM_FIELD_MEMORY_USED = 15, /* bytes of guest memory that are private to this VMM */
     VMM_FIELD_DISK_USED = 16,   /* bytes of the disk that hold data, in all layers */
     VMM_FIELD_REHEARSE = 17,
+    VMM_FIELD_CPU_MODEL = 18, /* enum vmm_cpu_model */
 };

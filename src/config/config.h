@@ -5,6 +5,7 @@
 #include "config/network.h"
 #include "config/users.h"
 #include "format/manifest.h"
+#include "hutch/vmm_protocol.h"
 
 /* What `cgroup` may be, other than a path. */
 #define CONFIG_CGROUP_AUTO "auto"
@@ -57,6 +58,8 @@ struct config {
     enum jail_mode jail;
     char *cgroup; /* NULL is CONFIG_CGROUP_AUTO */
     enum log_format log_format;
+    enum vmm_cpu_model cpu_model;
+    bool store_secrets; /* true; otherwise they and the authority's key stay in memory */
     enum log_level log_level;
     uint32_t event_retention_s; /* 1 day */
 
@@ -93,3 +96,6 @@ struct config {
  */
 int config_load(struct config *config, int argc, char **argv, struct error *err);
 void config_free(struct config *config);
+
+/* As the file spells it. */
+const char *config_cpu_model(const struct config *config);

@@ -57,6 +57,9 @@ static const char *const section_names[SECTION_COUNT] = {
 static const struct choice accels[] = {
     {"kvm", ACCEL_KVM}, {"emulate", ACCEL_EMULATE}, {"auto", ACCEL_AUTO}, {0}};
 static const struct choice jails[] = {{"full", JAIL_FULL}, {"seccomp-only", JAIL_SECCOMP_ONLY}, {0}};
+static const struct choice cpu_models[] = {
+    [VMM_CPU_HOST] = {"host", VMM_CPU_HOST}, [VMM_CPU_V2] = {"x86-64-v2", VMM_CPU_V2},
+    [VMM_CPU_V3] = {"x86-64-v3", VMM_CPU_V3}, [VMM_CPU_V4] = {"x86-64-v4", VMM_CPU_V4}, {0}};
 static const struct choice log_levels[] = {
     {"error", LOG_LEVEL_ERROR}, {"warning", LOG_LEVEL_WARNING}, {"info", LOG_LEVEL_INFO},
     {"debug", LOG_LEVEL_DEBUG}, {0}};
@@ -87,6 +90,8 @@ static const struct setting settings[] = {
     {SECTION_DAEMON,   "jail",              FIELD(jail),                  CHOICE(JAIL_FULL, jails)},
     {SECTION_DAEMON,   "cgroup",            FIELD(cgroup),                .kind = KIND_CGROUP},
     {SECTION_DAEMON,   "log_format",        FIELD(log_format),            CHOICE(LOG_FORMAT_AUTO, log_formats)},
+    {SECTION_DAEMON,   "cpu_model",         FIELD(cpu_model),             CHOICE(VMM_CPU_HOST, cpu_models)},
+    {SECTION_DAEMON,   "store_secrets",     FIELD(store_secrets),         SWITCH(true)},
     {SECTION_DAEMON,   "log_level",         FIELD(log_level),             CHOICE(LOG_LEVEL_INFO, log_levels)},
     {SECTION_DAEMON,   "event_retention_s", FIELD(event_retention_s),     NUMBER(DAY_S, 1, MAX_DURATION_S)},
 
@@ -251,6 +256,11 @@ int settings_apply(int setting, void *target, const char *value, const char *bas
 bool settings_is_list(int setting)
 {
     return settings[setting].is_list;
+}
+
+const char *config_cpu_model(const struct config *config)
+{
+    return cpu_models[config->cpu_model].name;
 }
 
 void settings_apply_defaults(struct config *config)

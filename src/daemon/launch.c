@@ -92,6 +92,7 @@ static int boot(struct machine *machine, const struct shape *shape, const struct
     if (initrd < 0)
         return error_errno(err, "opening the guest kernel in %s", daemon->config->share_dir);
     wire_put_u64(&value, VMM_FIELD_CPUS, shape->cpus);
+    wire_put_u64(&value, VMM_FIELD_CPU_MODEL, daemon->config->cpu_model);
     wire_put_u64(&value, VMM_FIELD_MEMORY_MIB, shape->memory_mib);
     wire_put_u64(&value, VMM_FIELD_DISK_MIB, shape->disk_mib);
     wire_put_u64(&value, VMM_FIELD_IMAGE_DAX,

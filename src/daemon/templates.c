@@ -41,7 +41,10 @@ static struct checkpoint *look_up(struct daemon *daemon, owner_id keeper, const 
 {
     const struct record *record = store_record(daemon->store, RECORD_KIND, keeper, key);
 
-    return record ? checkpoint_hold(record->checkpoint) : NULL;
+    /* One of another model is replaced, since its guest keeps the features that it booted with. */
+    if (!record || json_get_int(record->value, "cpu_model") != daemon->config->cpu_model)
+        return NULL;
+    return checkpoint_hold(record->checkpoint);
 }
 
 /*
@@ -112,6 +115,7 @@ static struct checkpoint *make(struct daemon *daemon, owner_id keeper, const cha
     };
 
     json_put_string(value, "name", name);
+    json_put_int(value, "cpu_model", daemon->config->cpu_model);
     if (!template || store_make_durable(daemon->store, template, err) < 0 ||
         store_record_put(daemon->store, &record, err) < 0) {
         error_wrap(err, "making the template of image \"%s\"", name);

@@ -83,6 +83,8 @@ static int serve_boot(struct control *control, struct error *err)
     };
 
     if (shape_check(&shape, err) < 0 ||
+        cpuid_apply_model(&control->machine->vm.cpuid, read_u32(request, VMM_FIELD_CPU_MODEL),
+                          err) < 0 ||
         read_source(request, BOOT_DESCRIPTORS, &manifest, &source, err) < 0 ||
         fd_size(*source.image_fd, &manifest.image_size, err) < 0)
         return -1;

@@ -89,6 +89,7 @@ static int info(struct call *call, struct error *err)
     json_put_bool(reply, "ready", pools_ready(daemon, &failure));
     json_put_string(reply, "error", failure);
     json_put_time(reply, "started_at", daemon->started_ms);
+    json_put_string(reply, "cpu_model", config_cpu_model(daemon->config));
     json_put_string(reply, "kernel", daemon->shipped.kernel_release);
     json_put_array(reply, "protections");
     json_put_array(reply, "missing_protections");

@@ -23,7 +23,7 @@ void outside_open(struct outside *outside, const struct config *config)
     AUTO_FREE char *folder = alloc_printf("%s/" PRIVATE_FOLDER, config->state_dir);
 
     outside->config = config;
-    secrets_load(&outside->secrets, folder);
+    secrets_load(&outside->secrets, config->store_secrets ? folder : NULL);
 }
 
 int outside_dial(const struct outside *outside, struct dial *dial, struct error *err)
@@ -59,6 +59,8 @@ const struct cas *outside_cas(struct outside *outside, struct error *err)
 static int read_or_make_authority(const char *folder, const char *path, struct buffer *stored,
                                   struct error *err)
 {
+    if (!folder)
+        return egress_authority_generate(stored, err);
     if (file_read(AT_FDCWD, path, LARGEST_AUTHORITY, stored, err) == 0)
         return 0;
     if (err->code != ERROR_NOT_FOUND || egress_authority_generate(stored, err) < 0)
@@ -70,12 +72,13 @@ static int read_or_make_authority(const char *folder, const char *path, struct b
 const struct egress_authority *outside_authority(struct outside *outside, struct error *err)
 {
     FIBER_LOCKED(&outside->loading);
-    AUTO_FREE char *path = alloc_printf("%s/" AUTHORITY_FILE, outside->secrets.folder);
+    const char *folder = outside->secrets.folder;
+    AUTO_FREE char *path = alloc_printf("%s/" AUTHORITY_FILE, folder ? folder : PRIVATE_FOLDER);
     AUTO_BUFFER struct buffer stored = {0};
 
     if (outside->authority)
         return outside->authority;
-    if (read_or_make_authority(outside->secrets.folder, path, &stored, err) < 0)
+    if (read_or_make_authority(folder, path, &stored, err) < 0)
         return NULL;
     outside->authority = egress_authority_load(buffer_bytes(&stored), err);
     if (!outside->authority)

@@ -140,7 +140,7 @@ void secrets_load(struct secrets *secrets, const char *folder)
     struct error err;
 
     secrets->folder = alloc_string(folder);
-    if (file_list_read(AT_FDCWD, folder, &files, &err) < 0)
+    if (folder && file_list_read(AT_FDCWD, folder, &files, &err) < 0)
         log_warning("no secrets were loaded: %s", err.message);
     for (size_t i = 0; i < files.count; i++) {
         AUTO_FREE char *path = alloc_printf("%s/%s", folder, files.names[i]);
@@ -176,7 +176,7 @@ static int set_file(const struct secrets *secrets, const struct secret *secret,
     AUTO_FREE char *name =
         alloc_printf("%lld.%s" FILE_SUFFIX, (long long)secret->owner, secret->name);
 
-    return private_file_set(secrets->folder, name, content, err);
+    return secrets->folder ? private_file_set(secrets->folder, name, content, err) : 0;
 }
 
 static int store(const struct secrets *secrets, const struct secret *secret, struct error *err)

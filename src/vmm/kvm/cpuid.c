@@ -35,6 +35,11 @@
 /* FPU to PAE, CX8, APIC, MTRR, PGE, CMOV, PAT, PSE36, MMX and FXSR, which AMD lists twice. */
 #define BASE_FEATURES (BITS(0, 6) | BITS(8, 9) | BITS(12, 13) | BITS(15, 17) | BITS(23, 24))
 
+#define PARAVIRTUAL_FEATURES                                                                       \
+    (BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_CLOCKSOURCE2) | BIT(KVM_FEATURE_PV_EOI) |     \
+     BIT(KVM_FEATURE_PV_UNHALT) | BIT(KVM_FEATURE_PV_SEND_IPI) |                                   \
+     BIT(KVM_FEATURE_CLOCKSOURCE_STABLE_BIT))
+
 enum reg {
     EAX,
     EBX,
@@ -94,10 +99,7 @@ static const struct leaf_rule {
     {LEAF_XSAVE, 2, 2, .facts = {ALL, ALL, ALL}},
     {LEAF_XSAVE, 5, 7, .facts = {ALL, ALL, ALL}},
     {KVM_CPUID_SIGNATURE, .facts = {ALL, ALL, ALL, ALL}},
-    {KVM_CPUID_FEATURES, .features = {
-        [EAX] = BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_CLOCKSOURCE2) |
-                BIT(KVM_FEATURE_PV_EOI) | BIT(KVM_FEATURE_PV_UNHALT) | BIT(KVM_FEATURE_PV_SEND_IPI) |
-                BIT(KVM_FEATURE_CLOCKSOURCE_STABLE_BIT)}},
+    {KVM_CPUID_FEATURES, .features = {[EAX] = PARAVIRTUAL_FEATURES}},
     {LEAF_EXTENDED, .facts = {ALL, ALL, ALL, ALL}},
     {LEAF_EXTENDED_FEATURES, .facts = {[EAX] = ALL}, .features = {
         /* LAHF, CR8, LZCNT, SSE4A, misaligned SSE, PREFETCHW */
@@ -116,6 +118,47 @@ static const struct leaf_rule {
     /* Errata that the CPU lacks, and still more controls on speculation */
     {LEAF_AMD_FEATURES, .features = {
         [EAX] = BIT(0) | BIT(2) | BITS(5, 6) | BIT(8) | BITS(27, 30), [ECX] = BITS(1, 2)}},
+    /* clang-format on */
+};
+
+/*
+ * What each model adds to the one before: a level of the x86-64 psABI (section 3.1.1), what KVM
+ * emulates, and what Intel's and AMD's servers of that level all have. The controls on speculation
+ * and the invariant TSC are in none, as they differ with microcode and with a cloud's own
+ * hypervisor.
+ */
+static const struct model_part {
+    enum vmm_cpu_model model;
+    uint32_t leaf;
+    uint32_t subleaf;
+    uint32_t features[REGISTERS];
+} MODEL_PARTS[] = {
+    /* clang-format off */
+    {VMM_CPU_V2, LEAF_FEATURES, .features = {
+        /* SSE3, PCLMUL, SSSE3, CX16, SSE4, x2APIC, POPCNT, AES */
+        [ECX] = BITS(0, 1) | BIT(9) | BIT(13) | BITS(19, 21) | BIT(23) | TSC_DEADLINE | BIT(25) |
+                HYPERVISOR,
+        /* SYSENTER, CLFLUSH, SSE, SSE2 */
+        [EDX] = BASE_FEATURES | BIT(11) | BIT(19) | BITS(25, 26)}},
+    {VMM_CPU_V2, LEAF_POWER, .features = {[EAX] = BIT(2)}},
+    {VMM_CPU_V2, KVM_CPUID_FEATURES, .features = {[EAX] = PARAVIRTUAL_FEATURES}},
+    /* LAHF; SYSCALL, NX, RDTSCP, long mode */
+    {VMM_CPU_V2, LEAF_EXTENDED_FEATURES, .features = {
+        [ECX] = BIT(0), [EDX] = BIT(11) | BIT(20) | BIT(27) | BIT(29)}},
+
+    /* FMA, MOVBE, XSAVE, AVX, F16C, RDRAND; FSGSBASE, BMI1, AVX2, SMEP, BMI2; LZCNT */
+    {VMM_CPU_V3, LEAF_FEATURES, .features = {[ECX] = BIT(12) | BIT(22) | BIT(26) | BITS(28, 30)}},
+    {VMM_CPU_V3, LEAF_MORE_FEATURES, .features = {[EBX] = BIT(0) | BIT(3) | BIT(5) | BITS(7, 8)}},
+    {VMM_CPU_V3, LEAF_EXTENDED_FEATURES, .features = {[ECX] = BIT(5)}},
+    /* The x87, SSE and AVX registers; XSAVEOPT */
+    {VMM_CPU_V3, LEAF_XSAVE, .features = {[EAX] = BITS(0, 2)}},
+    {VMM_CPU_V3, LEAF_XSAVE, 1, .features = {[EAX] = BIT(0)}},
+
+    /* PCID; INVPCID, AVX-512 F and DQ, RDSEED, ADX, SMAP, CLFLUSHOPT, AVX-512 CD, BW and VL */
+    {VMM_CPU_V4, LEAF_FEATURES, .features = {[ECX] = BIT(17)}},
+    {VMM_CPU_V4, LEAF_MORE_FEATURES, .features = {
+        [EBX] = BIT(10) | BITS(16, 20) | BIT(23) | BIT(28) | BITS(30, 31)}},
+    {VMM_CPU_V4, LEAF_XSAVE, .features = {[EAX] = BITS(5, 7)}},
     /* clang-format on */
 };
 
@@ -271,14 +314,41 @@ static int narrow_leaf(struct cpuid_table *table, const struct cpuid_table *save
     return 0;
 }
 
-int cpuid_narrow(struct cpuid_table *table, const struct cpuid_table *saved, struct error *err)
+static int narrow_features(struct cpuid_table *table, const struct cpuid_table *saved,
+                           struct error *err)
 {
-    if (check_vendor(table, saved, err) < 0)
-        return -1;
     for (size_t i = 0; i < ARRAY_SIZE(RULES); i++)
         if (narrow_leaf(table, saved, &RULES[i], err) < 0)
             return -1;
+    return 0;
+}
+
+int cpuid_narrow(struct cpuid_table *table, const struct cpuid_table *saved, struct error *err)
+{
+    if (check_vendor(table, saved, err) < 0 || narrow_features(table, saved, err) < 0)
+        return -1;
     return check_xsave_layout(table, saved, err);
+}
+
+int cpuid_apply_model(struct cpuid_table *table, enum vmm_cpu_model model, struct error *err)
+{
+    struct cpuid_table wanted = {0};
+
+    if (model == VMM_CPU_HOST)
+        return 0;
+    if (model > VMM_CPU_V4)
+        return error_set(err, ERROR_INVALID, "the VMM knows no CPU model %u", model);
+    for (size_t i = 0; i < ARRAY_SIZE(MODEL_PARTS) && MODEL_PARTS[i].model <= model; i++) {
+        const struct model_part *part = &MODEL_PARTS[i];
+        struct kvm_cpuid_entry2 entry = lookup(&wanted, part->leaf, part->subleaf);
+
+        for (enum reg reg = EAX; reg < REGISTERS; reg++)
+            *register_of(&entry, reg) |= part->features[reg];
+        put(&wanted, entry);
+    }
+    if (narrow_features(table, &wanted, err) < 0)
+        return error_wrap(err, "\"cpu_model\" in the config is too high");
+    return 0;
 }
 
 void cpuid_add_topology(struct cpuid_table *table, unsigned index, unsigned count)

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "hutch/vmm_protocol.h"
 
 enum {
     CPUID_MAX_ENTRIES = 256,
@@ -33,6 +34,13 @@ void cpuid_filter(struct cpuid_table *table);
  * ERROR_INCOMPATIBLE if that has another vendor, or a feature that the table lacks.
  */
 int cpuid_narrow(struct cpuid_table *table, const struct cpuid_table *saved, struct error *err);
+
+/*
+ * Narrows the host's filtered table to exactly a model's features, so that the guest can be
+ * restored on any host of this vendor that has those. Fails with ERROR_INCOMPATIBLE if this one has
+ * not.
+ */
+int cpuid_apply_model(struct cpuid_table *table, enum vmm_cpu_model model, struct error *err);
 
 /* Makes a filtered table that of one core in a package of `count`, each with one thread. */
 void cpuid_add_topology(struct cpuid_table *table, unsigned index, unsigned count);

@@ -1,5 +1,6 @@
 #include "testing.h"
 
+#include <asm/kvm_para.h>
 #include <cpuid.h>
 #include <string.h>
 
@@ -34,6 +35,7 @@ static int filter_a_cpu_with_everything(void **state)
         add_full_leaf(7, i + 1);
         add_full_leaf(0xd, i + 1);
     }
+    add_full_leaf(KVM_CPUID_FEATURES, 0);
     find(&host, 0, 0)->ebx = signature_INTEL_ebx;
     find(&host, 0, 0)->ecx = signature_INTEL_ecx;
     find(&host, 0, 0)->edx = signature_INTEL_edx;
@@ -140,6 +142,49 @@ static void no_saved_table_can_add_a_bit_or_a_leaf(void **state)
     }
 }
 
+static void a_model_gives_the_same_features_on_every_host_that_has_them(void **state)
+{
+    struct error err;
+
+    (void)state;
+    find(&host, 7, 0)->ebx &= ~(bit_AVX512F | bit_SHA);
+    find(&host, 7, 0)->edx = 0; /* the controls on speculation */
+    find(&host, 0xd, 0)->eax = 7;
+    find(&host, EXTENDED + 7, 0)->edx = 0;
+
+    struct cpuid_table lesser = host;
+    assert_int_equal(cpuid_narrow(&lesser, &saved, &err), -1);
+    assert_ok(cpuid_apply_model(&saved, VMM_CPU_V3, &err), &err);
+    lesser = host;
+    assert_ok(cpuid_narrow(&lesser, &saved, &err), &err);
+    assert_ok(cpuid_apply_model(&host, VMM_CPU_V3, &err), &err);
+    assert_memory_equal(&host, &saved, sizeof(host));
+
+    assert_int_equal(cpuid_apply_model(&lesser, VMM_CPU_V4, &err), -1);
+    assert_error(&err, ERROR_INCOMPATIBLE, "\"cpu_model\" in the config is too high");
+}
+
+static void each_model_has_its_level_of_the_abi_and_not_the_next(void **state)
+{
+    const uint32_t v2 =
+        bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B;
+    const uint32_t v3 = bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_XSAVE;
+    const uint32_t more_v3 = bit_AVX2 | bit_BMI | bit_BMI2;
+    const uint32_t v4 = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
+    const uint32_t components[] = {[VMM_CPU_V2] = 0, [VMM_CPU_V3] = 7, [VMM_CPU_V4] = 0xe7};
+    struct error err;
+
+    (void)state;
+    for (enum vmm_cpu_model model = VMM_CPU_V2; model <= VMM_CPU_V4; model++) {
+        host = saved;
+        assert_ok(cpuid_apply_model(&host, model, &err), &err);
+        assert_int_equal(find(&host, 1, 0)->ecx & (v2 | v3), v2 | (model >= VMM_CPU_V3 ? v3 : 0));
+        assert_int_equal(find(&host, 7, 0)->ebx & (more_v3 | v4),
+                         (model >= VMM_CPU_V3 ? more_v3 : 0) | (model >= VMM_CPU_V4 ? v4 : 0));
+        assert_int_equal(cpuid_xsave_components(&host), components[model]);
+    }
+}
+
 static void every_leaf_tells_of_the_same_topology(void **state)
 {
     enum {
@@ -172,6 +217,8 @@ int main(void)
         TEST(a_feature_that_the_host_lacks_is_named),
         TEST(another_xsave_layout_is_refused),
         TEST(no_saved_table_can_add_a_bit_or_a_leaf),
+        TEST(a_model_gives_the_same_features_on_every_host_that_has_them),
+        TEST(each_model_has_its_level_of_the_abi_and_not_the_next),
         TEST(every_leaf_tells_of_the_same_topology),
     };
 
