@@ -117,6 +117,11 @@ void progress_begin(const char *format, ...)
     step.ticking = true;
 }
 
+void progress_relabel(const char *label)
+{
+    TEXT_COPY(step.label, label);
+}
+
 /* A transfer that never has to wait gives the fiber no turn, so this draws too. */
 void progress_count(uint64_t done, uint64_t total)
 {

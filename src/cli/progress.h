@@ -9,6 +9,9 @@
 /* Ends the step before it. */
 void progress_begin(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* Changes what the step is called, and leaves its clock running. */
+void progress_relabel(const char *label);
+
 /* Shows a count of bytes, and a bar if `total` is not 0. */
 void progress_count(uint64_t done, uint64_t total);
 

@@ -8,6 +8,12 @@ extern const struct command command_run, command_exec;
 extern const struct option_spec environment_options[]; /* --env, --workdir and --user */
 extern const struct option_spec timeout_options[];
 
+/* Carries out each --copy, by --workdir and --user. */
+int cp_inputs(struct invocation *call, const char *sandbox, struct error *err);
+
+/* batch.c and mcp.c */
+extern const struct command command_batch, command_mcp;
+
 /* code.c */
 extern const struct command command_code, command_contexts_ls, command_contexts_rm;
 

@@ -195,7 +195,7 @@ static struct path_pair split_pair(const struct invocation *call, const char *te
     };
 }
 
-static int copy_inputs(struct invocation *call, const char *sandbox, struct error *err)
+int cp_inputs(struct invocation *call, const char *sandbox, struct error *err)
 {
     const char *text;
 
@@ -233,7 +233,7 @@ static int run_in(struct invocation *call, json_object *sandbox, json_object *re
 {
     const char *id = output_member(sandbox, "id");
 
-    if (copy_inputs(call, id, err) < 0)
+    if (cp_inputs(call, id, err) < 0)
         return -1;
     if (call_flag(call, "detach")) {
         AUTO_JSON json_object *process = start_detached(call, id, request, err);
