@@ -152,6 +152,7 @@ fuzz-coverage:
 
 include tests/bench/bench.mk
 include tests/integrations/integrations.mk
+include scripts/package/package.mk
 
 lint:
 	@scripts/setup.sh build test lint

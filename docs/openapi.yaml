@@ -249,6 +249,26 @@ paths:
           content:
             application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}
         default: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/upgrade:
+    parameters:
+      - $ref: "#/components/parameters/SandboxId"
+    post:
+      tags: [sandboxes]
+      operationId: upgradeSandbox
+      summary: Move an outdated sandbox onto the installed VMM
+      description: |
+        It is saved and restored, and stays running or paused. Its outbound connections close. One
+        that is not `outdated` is left alone, and one that cannot be moved runs on as it was. It is a
+        `conflict` if Hutch was installed again after the daemon started.
+      requestBody:
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/Upgrade"}}
+      responses:
+        "200":
+          description: The sandbox.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/leases:
     post:
       tags: [sandboxes]
@@ -1291,7 +1311,7 @@ components:
       required:
         [id, name, state, isolation, image, cpus, memory_mib, disk_mib, env, labels, parent,
          checkpoint, created_at, ttl_s, expires_at, on_expiry, idle_pause_s, idle_hibernate_s,
-         checkpoint_every_s, lease, network, crash_reason]
+         checkpoint_every_s, lease, network, outdated, crash_reason]
       properties:
         id: {$ref: "#/components/schemas/Id"}
         name: {type: [string, "null"]}
@@ -1318,6 +1338,7 @@ components:
         checkpoint_every_s: {$ref: "#/components/schemas/Seconds"}
         lease: {$ref: "#/components/schemas/OptionalId"}
         network: {$ref: "#/components/schemas/Network"}
+        outdated: {type: boolean, description: It is awake on the VMM of an earlier install.}
         crash_reason: {type: [string, "null"]}
     SandboxPage:
       type: object
@@ -1396,6 +1417,14 @@ components:
       additionalProperties: false
       properties:
         from: {enum: [disk, checkpoint, null], default: disk}
+    Upgrade:
+      type: object
+      additionalProperties: false
+      properties:
+        force:
+          description: Make its requests in flight fail, instead of refusing with `conflict`.
+          type: [boolean, "null"]
+          default: false
     HoldLease:
       type: object
       additionalProperties: false
@@ -2055,7 +2084,7 @@ components:
             | `rollback` | `checkpoint` |
             | `crashed` | `reason` |
             | `restarted` | `from` |
-            | `paused`, `hibernated`, `resumed`, `expired`, `removed` | |
+            | `paused`, `hibernated`, `resumed`, `upgraded`, `expired`, `removed` | |
             | `command` | `process`, `command`, `argv`, `cwd`, `user` |
             | `exit` | `process`, `exit_code`, `signal`, `timed_out`, `oom_killed`, `disk_full`, `duration_ms` |
             | `signal` | `process`, `signal`, `tree` |
@@ -2081,6 +2110,7 @@ components:
             - paused
             - hibernated
             - resumed
+            - upgraded
             - expired
             - removed
             - command

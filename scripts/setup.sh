@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs the system packages that a job needs, if any are missing.
 #
-#   setup.sh [build|test|integrations|lint|bench|all]...     (default: build)
+#   setup.sh [build|test|integrations|lint|bench|deb|all]...     (default: build)
 #
 # It uses apt on Debian and Ubuntu, through sudo unless run by root. Elsewhere it lists the packages.
 set -euo pipefail
@@ -23,6 +23,7 @@ guest=(mmdebstrap debian-archive-keyring gpg uidmap kmod xz-utils zstd)
 run=(qemu-system-x86 busybox-static e2fsprogs)
 clang=(clang clang-format clang-tidy libclang-rt-dev llvm)
 testing=(libcmocka-dev acpica-tools curl git openssl tmux umoci python3-{pytest,pytest-xdist,yaml,jsonschema})
+testing+=(dpkg-dev groff-base zsh fish)
 build=("${compile[@]}" "${guest[@]}" "${run[@]}")
 
 packages_for() {
@@ -32,9 +33,10 @@ packages_for() {
     integrations) echo "${build[@]}" "${testing[@]}" python3-venv ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
     bench) echo "${build[@]}" crun runc runsc socat python3-{pytest,yaml,jsonschema} ;;
+    deb) echo "${build[@]}" dpkg-dev ;;
     all) for job in test integrations lint bench; do packages_for $job; done ;;
     *)
-        echo "setup.sh: unknown job \"$1\"; choose from build, test, integrations, lint, bench and all" >&2
+        echo "setup.sh: unknown job \"$1\"; choose from build, test, integrations, lint, bench, deb and all" >&2
         return 2
         ;;
     esac

@@ -51,7 +51,8 @@ static const struct section operating = {
     "The daemon",
     (const struct command *const[]){&command_up, &command_down, &command_info, &command_doctor,
                                     &command_pool_ls, &command_pool_set, &command_pool_rm,
-                                    &command_df, &command_verify, NULL},
+                                    &command_df, &command_verify, &command_upgrade,
+                                    &command_completion, NULL},
 };
 
 const struct section *const catalog[] = {&running, &sandboxes, &checkpoints, &networking,

@@ -265,18 +265,29 @@ json_object *launch_start(struct launch *launch, const struct location *location
     return start_child(launch, location, &client, err);
 }
 
+/* That is the peer of a socket that it made. In a container, process 1 may be the daemon. */
+static bool is_service_manager(pid_t pid)
+{
+    AUTO_BUFFER struct buffer name = {0};
+    struct error ignored;
+
+    return pid == 1 && (file_read(AT_FDCWD, "/proc/1/comm", KIB, &name, &ignored) < 0 ||
+                        strcmp(buffer_string(&name), "hutchd\n") != 0);
+}
+
 int launch_stop(const struct location *location, struct error *err)
 {
     AUTO(client_close) struct client client = client_at(location->socket_path);
     AUTO_FD int lock_fd = -1;
     pid_t pid;
 
-    if (location->kind == LOCATION_OPERATOR)
+    if (location->kind != LOCATION_OPERATOR && client_connect(&client, &pid, err) < 0)
+        return -1;
+
+    if (location->kind == LOCATION_OPERATOR || is_service_manager(pid))
         return error_set(err, ERROR_DENIED,
                          "the daemon at %s is the operator's; stop it with the service manager",
                          location->socket_path);
-    if (client_connect(&client, &pid, err) < 0)
-        return -1;
 
     /* A daemon that is not ready yet keeps its starter waiting with the lock, so signal first. */
     AUTO_FD int pid_fd = (int)syscall(SYS_pidfd_open, pid, 0);

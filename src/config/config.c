@@ -38,7 +38,7 @@ static const char usage[] =
     "  --help          print this, and exit\n"
     "\n"
     "SIGTERM and SIGINT hibernate all sandboxes and stop the daemon. SIGUSR1 stops the daemon\n"
-    "alone, and the next one adopts the running sandboxes.\n";
+    "alone, and the next one adopts the running sandboxes. SIGHUP reads the config again.\n";
 
 /* The flags before FLAG_CONFIG have the names of keys in [daemon], which they override. */
 enum flag {
@@ -167,14 +167,32 @@ int config_load(struct config *config, int argc, char **argv, struct error *err)
         config_free(config);
         return -1;
     }
-    if (flags[FLAG_CHECK])
-        print_and_exit(config->path ? alloc_printf("%s is valid\n", config->path)
-                                    : "There is no config file; the defaults apply\n");
+    config->only_check = flags[FLAG_CHECK];
+    config->argc = argc;
+    config->argv = argv;
     return 0;
+}
+
+void config_confirm(const struct config *config)
+{
+    print_and_exit(config->path ? alloc_printf("%s is valid\n", config->path)
+                                : "There is no config file; the defaults apply\n");
+}
+
+void config_replace(struct config *config, struct config *fresh, struct buffer *waiting)
+{
+    settings_keep_fixed(fresh, config, waiting);
+    fresh->replaced = NEW(struct config);
+    *fresh->replaced = *config;
+    *config = *fresh;
+    *fresh = (struct config){0};
 }
 
 void config_free(struct config *config)
 {
+    if (config->replaced)
+        config_free(config->replaced);
+    free(config->replaced);
     for (size_t i = 0; i < config->pool_count; i++) {
         free(config->pools[i].name);
         free(config->pools[i].image);

@@ -88,14 +88,28 @@ struct config {
     /* Set for the daemon that runs inside the emulated host. */
     bool inside_emulator;
     char *share_dir;
+
+    bool only_check; /* --check */
+    int argc;        /* and `argv`, borrowed: what it was loaded from */
+    char **argv;
+    struct config *replaced; /* the one before a reload, from which a fiber may still borrow */
 };
 
 /*
- * Reads hutchd's arguments and its config file. Exits after --help, --version and --check. Paths
- * come out absolute. No folder is made.
+ * Reads hutchd's arguments and its config file. Exits after --help and --version. Paths come out
+ * absolute. No folder is made.
  */
 int config_load(struct config *config, int argc, char **argv, struct error *err);
 void config_free(struct config *config);
 
 /* As the file spells it. */
 const char *config_cpu_model(const struct config *config);
+
+/* Ends --check: says that the settings are valid, and exits. */
+_Noreturn void config_confirm(const struct config *config);
+
+/*
+ * Moves `fresh` into `config`. Settings that cannot change while the daemon runs keep their values,
+ * and `waiting` lists those of them that differed.
+ */
+void config_replace(struct config *config, struct config *fresh, struct buffer *waiting);

@@ -45,6 +45,7 @@ struct setting {
     /* If set, it takes the text or path in place of a field. */
     int (*take)(struct network_config *config, const char *value, struct error *err);
     bool is_list;
+    bool is_fixed; /* a reload does not change it */
 };
 
 static const char *const section_names[SECTION_COUNT] = {
@@ -79,19 +80,20 @@ static const struct choice switches[] = {
 #define DISK(value) NUMBER(value, SHAPE_MIN_DISK_MIB, SHAPE_MAX_DISK_MIB)
 #define CHOICE(value, list) .kind = KIND_CHOICE, .initial = (value), .choices = (list)
 #define SWITCH(value) .kind = KIND_SWITCH, .initial = (value), .choices = switches
+#define FIXED .is_fixed = true
 #define TEXT .kind = KIND_TEXT
 #define PATH .kind = KIND_PATH
 #define LIST(function) .take = (function), .is_list = true
 
 static const struct setting settings[] = {
-    {SECTION_DAEMON,   "state",             FIELD(state_dir),             PATH},
-    {SECTION_DAEMON,   "socket",            FIELD(socket_path),           PATH},
-    {SECTION_DAEMON,   "accel",             FIELD(accel),                 CHOICE(ACCEL_KVM, accels)},
-    {SECTION_DAEMON,   "jail",              FIELD(jail),                  CHOICE(JAIL_FULL, jails)},
-    {SECTION_DAEMON,   "cgroup",            FIELD(cgroup),                .kind = KIND_CGROUP},
+    {SECTION_DAEMON,   "state",             FIELD(state_dir),             PATH, FIXED},
+    {SECTION_DAEMON,   "socket",            FIELD(socket_path),           PATH, FIXED},
+    {SECTION_DAEMON,   "accel",             FIELD(accel),                 CHOICE(ACCEL_KVM, accels), FIXED},
+    {SECTION_DAEMON,   "jail",              FIELD(jail),                  CHOICE(JAIL_FULL, jails), FIXED},
+    {SECTION_DAEMON,   "cgroup",            FIELD(cgroup),                .kind = KIND_CGROUP, FIXED},
     {SECTION_DAEMON,   "log_format",        FIELD(log_format),            CHOICE(LOG_FORMAT_AUTO, log_formats)},
     {SECTION_DAEMON,   "cpu_model",         FIELD(cpu_model),             CHOICE(VMM_CPU_HOST, cpu_models)},
-    {SECTION_DAEMON,   "store_secrets",     FIELD(store_secrets),         SWITCH(true)},
+    {SECTION_DAEMON,   "store_secrets",     FIELD(store_secrets),         SWITCH(true), FIXED},
     {SECTION_DAEMON,   "log_level",         FIELD(log_level),             CHOICE(LOG_LEVEL_INFO, log_levels)},
     {SECTION_DAEMON,   "event_retention_s", FIELD(event_retention_s),     NUMBER(DAY_S, 1, MAX_DURATION_S)},
 
@@ -128,9 +130,9 @@ static const struct setting settings[] = {
 
     {SECTION_USERS,    "share_memory",      FIELD(users.share_memory),    SWITCH(true)},
 
-    {SECTION_EMULATOR, "memory_mib",        FIELD(emulator_memory_mib),   NUMBER(0, EMULATOR_MIN_MEMORY_MIB, EMULATOR_MAX_MEMORY_MIB)},
-    {SECTION_EMULATOR, "disk_mib",          FIELD(emulator_disk_mib),     NUMBER(64 * 1024, EMULATOR_MIN_DISK_MIB, EMULATOR_MAX_DISK_MIB)},
-    {SECTION_EMULATOR, "shell",             FIELD(emulator_shell),        SWITCH(false)},
+    {SECTION_EMULATOR, "memory_mib",        FIELD(emulator_memory_mib),   NUMBER(0, EMULATOR_MIN_MEMORY_MIB, EMULATOR_MAX_MEMORY_MIB), FIXED},
+    {SECTION_EMULATOR, "disk_mib",          FIELD(emulator_disk_mib),     NUMBER(64 * 1024, EMULATOR_MIN_DISK_MIB, EMULATOR_MAX_DISK_MIB), FIXED},
+    {SECTION_EMULATOR, "shell",             FIELD(emulator_shell),        SWITCH(false), FIXED},
 
     {SECTION_POOL,     "image",             POOL_FIELD(image),            TEXT},
     {SECTION_POOL,     "checkpoint",        POOL_FIELD(checkpoint),       TEXT},
@@ -268,4 +270,59 @@ void settings_apply_defaults(struct config *config)
     for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
         if (settings[i].section != SECTION_POOL && settings[i].initial != 0)
             store_number(&settings[i], config, settings[i].initial);
+}
+
+static bool holds_number(const struct setting *setting)
+{
+    return setting->kind == KIND_NUMBER || setting->choices;
+}
+
+static uint32_t load_number(const struct setting *setting, const struct config *config)
+{
+    const void *field = (const char *)config + setting->offset;
+
+    return setting->kind == KIND_SWITCH ? *(const bool *)field : *(const uint32_t *)field;
+}
+
+/* Returns whether the two differed. */
+static bool copy_value(const struct setting *setting, struct config *to, const struct config *from)
+{
+    if (holds_number(setting)) {
+        uint32_t before = load_number(setting, to);
+
+        store_number(setting, to, load_number(setting, from));
+        return before != load_number(setting, to);
+    }
+
+    char **field = (char **)((char *)to + setting->offset);
+    AUTO_FREE char *before = *field;
+    *field = alloc_string(*(char *const *)((const char *)from + setting->offset));
+    return strcmp(before ? before : "", *field ? *field : "") != 0;
+}
+
+void settings_keep_fixed(struct config *fresh, const struct config *running, struct buffer *undone)
+{
+    for (const struct setting *row = settings; row < settings + ARRAY_SIZE(settings); row++) {
+        if (row->is_fixed && copy_value(row, fresh, running)) {
+            AUTO_FREE char *name = alloc_printf("[%s] %s", section_names[row->section], row->key);
+
+            list_add(undone, name);
+        }
+    }
+}
+
+const char *settings_name(int setting, const char **section)
+{
+    if ((size_t)setting >= ARRAY_SIZE(settings))
+        return NULL;
+    *section = section_names[settings[setting].section];
+    return settings[setting].key;
+}
+
+bool settings_is_initial(int setting, const struct config *config)
+{
+    const struct setting *row = &settings[setting];
+
+    return row->section == SECTION_POOL || !holds_number(row) ||
+           load_number(row, config) == row->initial;
 }

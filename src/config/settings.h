@@ -1,5 +1,6 @@
 /* The table of settings, which the config file and the flags both go through. To add a setting, add
- * a field to config.h, a row to settings.c and a line to docs/configuration.md. */
+ * a field to config.h, a row to settings.c, and lines to docs/configuration.md and
+ * scripts/package/hutch.conf. A reload changes it, unless its row is FIXED. */
 #pragma once
 
 #include "config/config.h"
@@ -34,3 +35,12 @@ int settings_apply(int setting, void *target, const char *value, const char *bas
 bool settings_is_list(int setting);
 
 void settings_apply_defaults(struct config *config);
+
+/* Gives `fresh` the values of `running` that only a restart changes, and lists what it undid. */
+void settings_keep_fixed(struct config *fresh, const struct config *running, struct buffer *undone);
+
+/* The names of a setting and its section. Returns NULL past the last one. */
+const char *settings_name(int setting, const char **section);
+
+/* Whether it has the default that the table gives. Lists and text have none there. */
+bool settings_is_initial(int setting, const struct config *config);

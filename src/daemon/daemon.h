@@ -25,6 +25,7 @@ struct daemon {
     struct outside outside;
     char *vmm_path;
     char *gateway_path;
+    int64_t release; /* of those two, when it started (release.h) */
     int kvm_fd;
     int64_t started_ms;
 

@@ -6,6 +6,7 @@
 #include "daemon/launch.h"
 #include "daemon/network/network.h"
 #include "daemon/policy.h"
+#include "daemon/release.h"
 #include "daemon/sandbox_row.h"
 #include "daemon/source.h"
 #include "store/events.h"
@@ -205,10 +206,8 @@ int sandbox_checkpoint_periodic(struct sandbox *sandbox, struct error *err)
 
 /* ---- Stopping */
 
-int sandbox_pause(struct sandbox *sandbox, struct error *err)
+static int pause_guest(struct sandbox *sandbox, struct error *err)
 {
-    FIBER_LOCKED(&sandbox->lock);
-
     /* Now, since a checkpoint of a paused sandbox cannot ask for it. */
     flush(sandbox);
     if (sandbox->state != SANDBOX_RUNNING)
@@ -218,6 +217,13 @@ int sandbox_pause(struct sandbox *sandbox, struct error *err)
     sandbox_move(sandbox, SANDBOX_PAUSED);
     sandbox_event(sandbox, "paused", NULL);
     return 0;
+}
+
+int sandbox_pause(struct sandbox *sandbox, struct error *err)
+{
+    FIBER_LOCKED(&sandbox->lock);
+
+    return pause_guest(sandbox, err);
 }
 
 int sandbox_hibernate(struct sandbox *sandbox, struct error *err)
@@ -328,6 +334,34 @@ int sandbox_restart(struct sandbox *sandbox, bool from_disk, struct error *err)
         return error_wrap(err, "restarting");
     sandbox_event_with(sandbox, "restarted", "from", from_disk ? "disk" : "checkpoint");
     return 0;
+}
+
+/* ---- Changing the VMM */
+
+int sandbox_upgrade(struct sandbox *sandbox, bool force, struct error *err)
+{
+    if (release_check(sandbox->daemon, err) < 0)
+        return -1;
+
+    FIBER_LOCKED(&sandbox->lock);
+    bool was_paused = sandbox->state == SANDBOX_PAUSED;
+    struct error ignored;
+
+    if (!release_is_outdated(sandbox))
+        return 0;
+    if (sandbox->users > 0 && !force)
+        return error_set(
+            err, ERROR_CONFLICT,
+            "sandbox %s has requests in flight; try later, or use \"force\" to end them",
+            sandbox->id.text);
+    if (save(sandbox, SAVE_FLUSHED | SAVE_AND_PAUSE, err) < 0 ||
+        relaunch(sandbox, sandbox->base, false, "the sandbox was moved to a new VMM", err) < 0) {
+        if (sandbox->state == SANDBOX_RUNNING)
+            machine_set_paused(sandbox->machine, false, &ignored);
+        return error_wrap(err, "moving sandbox %s to a new VMM", sandbox->id.text);
+    }
+    sandbox_event(sandbox, "upgraded", NULL);
+    return was_paused ? pause_guest(sandbox, err) : 0;
 }
 
 /* ---- Settings */

@@ -30,6 +30,12 @@ int sandbox_resume(struct sandbox *sandbox, struct error *err);
  */
 int sandbox_restart(struct sandbox *sandbox, bool from_disk, struct error *err);
 
+/*
+ * Moves an outdated sandbox onto a new VMM, in the state that it is in. Without `force` it refuses
+ * one with requests in flight. On failure it runs on as it was.
+ */
+int sandbox_upgrade(struct sandbox *sandbox, bool force, struct error *err);
+
 /* A change that gives a time to live starts it again. */
 int sandbox_update(struct sandbox *sandbox, const struct sandbox_change *change, struct error *err);
 

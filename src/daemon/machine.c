@@ -181,6 +181,7 @@ static struct machine *machine_new(struct daemon *daemon, const struct id *id,
     *machine = (struct machine){
         .daemon = daemon,
         .id = *id,
+        .release = daemon->release,
         .idle_connection = -1,
         .egress = -1,
         .dead = process->pidfd < 0,

@@ -14,6 +14,7 @@
 struct machine {
     struct daemon *daemon;
     struct id id;
+    int64_t release; /* of the daemon that started it */
 
     /* Of the guest, once there is one. */
     char kernel_digest[DIGEST_TEXT_SIZE];

@@ -22,9 +22,12 @@
 #include "daemon/pools.h"
 #include "daemon/pressure.h"
 #include "daemon/recovery.h"
+#include "daemon/release.h"
+#include "daemon/reload.h"
 #include "daemon/templates.h"
 #include "emulator/emulator.h"
 #include "host/probe.h"
+#include "host/service.h"
 
 enum {
     DESCRIPTORS_AT_FIRST = 4096
@@ -34,6 +37,7 @@ struct program {
     struct config config;
     struct daemon daemon;
     bool emulates;
+    bool socket_was_passed; /* by the service manager, which keeps it open between daemons */
     int listener_fd;
     int signal_fd;
     int result;
@@ -88,16 +92,6 @@ static int choose_accel(struct program *program, struct error *err)
     return emulator_check(err);
 }
 
-/* Now, so that a mistake does not first show as a sandbox that cannot verify a server. */
-static int check_extra_cas(const struct config *config, struct error *err)
-{
-    AUTO(broker_free_cas) struct cas cas = {0};
-
-    if (config->inside_emulator || config->network.extra_cas.count == 0)
-        return 0;
-    return broker_read_cas(&config->network, &cas, err);
-}
-
 /* The socket's file is the daemon's user's alone, until an operator opens it to others. */
 static int listen_for_clients(const char *path, struct error *err)
 {
@@ -141,16 +135,19 @@ static void make_room_for_descriptors(void)
 }
 
 /* Returns whether the sandboxes are to be hibernated. */
-static bool wait_for_stop(int signal_fd)
+static bool wait_for_stop(struct program *program)
 {
-    struct signalfd_siginfo info = {.ssi_signo = SIGHUP};
+    struct signalfd_siginfo info;
 
-    while (info.ssi_signo == SIGHUP) {
-        wait_for_fd(signal_fd, POLLIN, NO_DEADLINE);
-        if (read(signal_fd, &info, sizeof(info)) != sizeof(info))
-            info.ssi_signo = SIGHUP;
+    for (;;) {
+        wait_for_fd(program->signal_fd, POLLIN, NO_DEADLINE);
+        if (read(program->signal_fd, &info, sizeof(info)) != sizeof(info))
+            continue;
+        if (info.ssi_signo != SIGHUP)
+            return info.ssi_signo != SIGUSR1;
+        if (reload_config(&program->config))
+            reload_apply(&program->daemon);
     }
-    return info.ssi_signo != SIGUSR1;
 }
 
 static int open_daemon(struct daemon *daemon, const struct config *config, struct error *err)
@@ -167,7 +164,8 @@ static int open_daemon(struct daemon *daemon, const struct config *config, struc
     if (daemon->kvm_fd < 0)
         return error_errno(err, "opening /dev/kvm");
     if (containment_open(daemon, err) < 0 ||
-        shipped_load(&daemon->shipped, config->share_dir, err) < 0)
+        shipped_load(&daemon->shipped, config->share_dir, err) < 0 ||
+        release_measure(daemon, &daemon->release, err) < 0)
         return -1;
     daemon->store = store_open(config->state_dir, config->share_dir, err);
     return daemon->store ? 0 : -1;
@@ -186,8 +184,11 @@ static int serve(struct program *program, struct error *err)
     server_start(daemon, program->listener_fd);
     log_info("hutchd %s is serving, with %s isolation; sandboxes kept: %zu", HUTCH_VERSION,
              daemon_isolation(daemon), daemon->sandbox_count);
+    service_report("Serving");
 
-    bool hibernate = wait_for_stop(program->signal_fd);
+    bool hibernate = wait_for_stop(program);
+    if (program->socket_was_passed)
+        server_leave_clients_waiting();
     log_info("stopping; sandboxes to %s: %zu", hibernate ? "hibernate" : "leave running",
              daemon->sandbox_count);
 
@@ -200,9 +201,13 @@ static void run(void *argument)
 {
     struct program *program = argument;
 
-    program->result = program->emulates ? emulator_run(&program->config, program->listener_fd,
-                                                       program->signal_fd, &program->err)
-                                        : serve(program, &program->err);
+    fiber_spawn(service_keep_alive, NULL);
+    if (program->emulates)
+        program->result = emulator_run(
+            &program->config, program->listener_fd,
+            &(struct signals){program->signal_fd, &program->config, reload_config}, &program->err);
+    else
+        program->result = serve(program, &program->err);
 }
 
 static int set_up(struct program *program, int argc, char **argv, struct error *err)
@@ -211,14 +216,18 @@ static int set_up(struct program *program, int argc, char **argv, struct error *
 
     umask(0077);
     make_room_for_descriptors();
-    if (config_load(config, argc, argv, err) < 0)
+    if (service_open(&program->listener_fd, err) < 0 || reload_read(config, argc, argv, err) < 0)
         return -1;
+    if (config->only_check)
+        config_confirm(config);
     log_set_level(config->log_level);
     log_set_format(config->log_format);
-    if (check_extra_cas(config, err) < 0 || lock_state(config->state_dir, err) < 0 ||
-        choose_accel(program, err) < 0 || (program->signal_fd = catch_signals(err)) < 0)
+    if (lock_state(config->state_dir, err) < 0 || choose_accel(program, err) < 0 ||
+        (program->signal_fd = catch_signals(err)) < 0)
         return -1;
-    program->listener_fd = listen_for_clients(config->socket_path, err);
+    program->socket_was_passed = program->listener_fd >= 0;
+    if (!program->socket_was_passed)
+        program->listener_fd = listen_for_clients(config->socket_path, err);
     return program->listener_fd < 0 ? -1 : 0;
 }
 
@@ -229,7 +238,8 @@ int main(int argc, char **argv)
     program.result = set_up(&program, argc, argv, &program.err);
     if (program.result == 0) {
         fiber_run(run, &program);
-        unlink(program.config.socket_path);
+        if (!program.socket_was_passed)
+            unlink(program.config.socket_path);
     }
     if (program.result < 0)
         log_error("%s", program.err.message);

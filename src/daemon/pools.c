@@ -227,13 +227,31 @@ static void install_stored(const struct record *record, void *daemon)
             (uint32_t)json_get_int(record->value, "size"));
 }
 
-void pools_start(struct daemon *daemon)
+static bool is_configured(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (strcmp(config->pools[i].name, name) == 0)
+            return true;
+    return strcmp(name, DEFAULT_POOL) == 0;
+}
+
+static struct pool *find_dropped(struct daemon *daemon)
+{
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &daemon->pools, link)
+        if (pool->from_config && !is_configured(daemon->config, pool->name))
+            break;
+    return pool;
+}
+
+void pools_follow_config(struct daemon *daemon)
 {
     const struct config *config = daemon->config;
     owner_id self = caller_self().owner;
 
-    /* The config has the last word on a name that both use. */
-    store_records_each(daemon->store, RECORD_KIND, install_stored, daemon);
+    for (struct pool *dropped; (dropped = find_dropped(daemon));)
+        retire(dropped);
     install(daemon, self, DEFAULT_POOL, &(struct source_request){0}, config->pool_size)
         ->from_config = true;
     for (size_t i = 0; i < config->pool_count; i++) {
@@ -242,6 +260,13 @@ void pools_start(struct daemon *daemon)
 
         install(daemon, self, pool->name, &request, pool->size)->from_config = true;
     }
+}
+
+void pools_start(struct daemon *daemon)
+{
+    /* The config has the last word on a name that both use. */
+    store_records_each(daemon->store, RECORD_KIND, install_stored, daemon);
+    pools_follow_config(daemon);
     fiber_group_spawn(&daemon->chores, keep_spares, daemon);
 }
 

@@ -34,6 +34,9 @@ struct pool {
 /* Starts the default pool, those in the config, and those that were set through the API. */
 void pools_start(struct daemon *daemon);
 
+/* Makes, changes and ends pools so that they match a config that was read again. */
+void pools_follow_config(struct daemon *daemon);
+
 /* A running machine that was restored from `base`, or NULL. Its guest bears the machine's id. */
 struct machine *pools_take(struct daemon *daemon, const struct checkpoint *base);
 

@@ -28,6 +28,7 @@ static json_object *encode(const struct sandbox *sandbox, const struct machine *
     if (machine) {
         json_put_string(details, "kernel_digest", machine->kernel_digest);
         json_put_int(details, "agent_version", machine->agent_version);
+        json_put_int(details, "release", machine->release);
     }
     return details;
 }
@@ -104,4 +105,5 @@ void sandbox_load_guest(struct machine *machine, json_object *details)
 {
     TEXT_COPY(machine->kernel_digest, json_get_string(details, "kernel_digest"));
     machine->agent_version = (uint32_t)json_get_int(details, "agent_version");
+    machine->release = json_get_int(details, "release");
 }

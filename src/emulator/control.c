@@ -1,6 +1,7 @@
 #include "emulator/control.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -152,25 +153,32 @@ void control_retire(struct control *control)
     send_message(control, CONTROL_RETIRE, (struct bytes){0});
 }
 
-static void forward_signal(struct control *control, int signal_fd)
+static void forward_signal(struct control *control, const struct signals *signals)
 {
+    AUTO_BUFFER struct buffer record = {0};
     struct signalfd_siginfo info;
 
-    if (read(signal_fd, &info, sizeof(info)) != sizeof(info))
+    if (read(signals->fd, &info, sizeof(info)) != sizeof(info))
         return;
-    send_number(control, CONTROL_SIGNAL, LINK_SIGNAL, info.ssi_signo);
+    if (info.ssi_signo == SIGHUP) {
+        if (!signals->reload(signals->config))
+            return;
+        wire_put(&record, LINK_CONFIG, signals->config->text.data, signals->config->text.size);
+    }
+    wire_put_u64(&record, LINK_SIGNAL, info.ssi_signo);
+    send_message(control, CONTROL_SIGNAL, buffer_bytes(&record));
 }
 
-int control_supervise(struct control *control, int signal_fd, struct error *err)
+int control_supervise(struct control *control, const struct signals *signals, struct error *err)
 {
     while (!control->ended) {
         struct pollfd fds[] = {{.fd = control->stream.fd, .events = POLLIN},
-                               {.fd = signal_fd, .events = POLLIN}};
+                               {.fd = signals->fd, .events = POLLIN}};
         bool buffered = stream_buffered(&control->stream).size > 0;
 
         wait_for(fds, ARRAY_SIZE(fds), clock_deadline(buffered ? 0 : CLOCK_CHECK_MS));
         if (fds[1].revents)
-            forward_signal(control, signal_fd);
+            forward_signal(control, signals);
         else if (!buffered && !fds[0].revents && control->asked_time_ns == 0)
             ask_time(control);
         if ((buffered || fds[0].revents) && receive(control, err) < 0)

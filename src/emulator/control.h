@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/stream.h"
+#include "emulator/emulator.h"
 #include "emulator/media.h"
 
 struct control {
@@ -21,5 +22,5 @@ int control_start(struct control *control, const struct config *config,
 /* Has the last daemon hibernate its sandboxes, so that the host can power off. */
 void control_retire(struct control *control);
 
-/* Passes signals on and keeps the clock right, until the daemon ends. `signal_fd` may be -1. */
-int control_supervise(struct control *control, int signal_fd, struct error *err);
+/* Passes signals on and keeps the clock right, until the daemon ends. `signals->fd` may be -1. */
+int control_supervise(struct control *control, const struct signals *signals, struct error *err);

@@ -14,6 +14,7 @@
 #include "emulator/qemu.h"
 #include "emulator/relay.h"
 #include "emulator/tools.h"
+#include "host/service.h"
 
 enum {
     GREETING_TIMEOUT_MS = 300000,
@@ -165,7 +166,7 @@ static int retire(struct qemu *qemu, struct error *err)
     log_info("the emulated host needs new hardware; its sandboxes hibernate while it restarts");
     if (result == 0) {
         control_retire(&session.control);
-        result = control_supervise(&session.control, -1, err);
+        result = control_supervise(&session.control, &(struct signals){.fd = -1}, err);
     }
     result = session_close(&session, result, err);
     return session.control.powering_off ? 0 : result;
@@ -205,7 +206,8 @@ static int listen_for_shell(const struct qemu *qemu, int *fd, struct error *err)
     return *fd < 0 ? -1 : 0;
 }
 
-static int serve(struct qemu *qemu, int listener_fd, int shell_fd, int signal_fd, struct error *err)
+static int serve(struct qemu *qemu, int listener_fd, int shell_fd, const struct signals *signals,
+                 struct error *err)
 {
     AUTO_FD int serving_fd = -1;
     AUTO_FD int stop_fd = -1;
@@ -223,13 +225,15 @@ static int serve(struct qemu *qemu, int listener_fd, int shell_fd, int signal_fd
     if (result == 0) {
         fiber_group_spawn(&session.fibers, relay_run, &api);
         fiber_group_spawn(&session.fibers, relay_run, &shell);
-        result = control_supervise(&session.control, signal_fd, err);
+        service_report("Serving");
+        result = control_supervise(&session.control, signals, err);
     }
     fd_close(&serving_fd);
     return session_close(&session, result, err);
 }
 
-int emulator_run(const struct config *config, int listener_fd, int signal_fd, struct error *err)
+int emulator_run(const struct config *config, int listener_fd, const struct signals *signals,
+                 struct error *err)
 {
     if (emulator_check(err) < 0)
         return -1;
@@ -239,7 +243,7 @@ int emulator_run(const struct config *config, int listener_fd, int signal_fd, st
     if (qemu_init(&qemu, config, err) < 0 || listen_for_shell(&qemu, &shell_fd, err) < 0 ||
         reach_host(&qemu, err) < 0)
         return -1;
-    return serve(&qemu, listener_fd, shell_fd, signal_fd, err);
+    return serve(&qemu, listener_fd, shell_fd, signals, err);
 }
 
 int emulator_check(struct error *err)

@@ -22,7 +22,7 @@
 
 enum {
     /* Raise it when an older init will not do. That one is then shut down, and replaced. */
-    EMULATOR_VERSION = 2,
+    EMULATOR_VERSION = 3,
 
     /* The disks are the state, and after it the images, in the order of CONTROL_START's list. */
     EMULATOR_MAX_IMAGES = 20,
@@ -46,7 +46,7 @@ enum control_message {
     CONTROL_OFFER_FILE = 3, /* LINK_PATH, LINK_DIGEST; answered by CONTROL_HAVE or CONTROL_WANT */
     CONTROL_FILE_DATA = 4,  /* raw bytes of a wanted file; none at all end it */
     CONTROL_START = 5,      /* credentials, LINK_CONFIG, LINK_IMAGE... */
-    CONTROL_SIGNAL = 6,     /* LINK_SIGNAL, for the inner daemon */
+    CONTROL_SIGNAL = 6,     /* LINK_SIGNAL, for the inner daemon; with SIGHUP, LINK_CONFIG */
     CONTROL_RETIRE = 7,     /* starts the last daemon again, only to terminate it */
 
     /* From the init. */

@@ -13,6 +13,7 @@
 #include "base/fd.h"
 #include "base/unix.h"
 #include "emulator/tools.h"
+#include "jail/cgroup.h"
 
 /* QEMU runs in the folder, so no path in its options needs quoting. */
 #define LINK_SOCKET "link.sock"
@@ -238,6 +239,16 @@ static void build_arguments(const struct qemu *qemu, const char *program, struct
     }
 }
 
+/* What stays in the cgroup of the daemon's service is killed when that restarts. */
+static int move_to_sandboxes(const struct config *config, pid_t pid, struct error *err)
+{
+    if (!config->cgroup || config->cgroup[0] != '/')
+        return 0;
+
+    AUTO_FREE char *leaf = alloc_printf("%s/emulator", config->cgroup);
+    return cgroup_make(leaf, err) < 0 ? -1 : cgroup_move(leaf, pid, err);
+}
+
 int qemu_launch(struct qemu *qemu, struct error *err)
 {
     AUTO_FREE char *program = tool_find(TOOL_QEMU, err);
@@ -266,6 +277,10 @@ int qemu_launch(struct qemu *qemu, struct error *err)
         error_errno(err, "watching QEMU");
         kill(pid, SIGKILL);
         return -1;
+    }
+    if (move_to_sandboxes(qemu->config, pid, err) < 0) {
+        qemu_kill(qemu);
+        return error_wrap(err, "putting the emulated host into the cgroup for sandboxes");
     }
     return 0;
 }

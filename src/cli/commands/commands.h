@@ -75,6 +75,12 @@ extern const struct command command_up, command_down, command_info;
 /* Connects, after starting the user's own daemon if that is the one to use and it is not up. */
 int ensure_daemon(struct invocation *call, struct error *err);
 
+/* upgrade.c */
+extern const struct command command_upgrade;
+
+/* completion.c */
+extern const struct command command_completion;
+
 /* doctor.c */
 extern const struct command command_doctor;
 

@@ -66,7 +66,8 @@ void listener_run(struct listener *listener)
     struct pollfd ready = {.fd = listener->fd, .events = POLLIN};
     bool warned = false;
 
-    while (wait_for(&ready, 1, NO_DEADLINE) > 0 && !(ready.revents & (POLLHUP | POLLNVAL))) {
+    while (wait_for(&ready, 1, NO_DEADLINE) > 0 && !(ready.revents & (POLLHUP | POLLNVAL)) &&
+           !listener->retired) {
         if (is_full(listener) && listener->refused.running >= MAX_REFUSALS) {
             wait_ms(RETRY_MS);
             continue;

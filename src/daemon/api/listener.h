@@ -6,6 +6,7 @@
 struct listener {
     struct service service;
     int fd;
+    bool retired; /* it accepts no more */
     size_t max_connections;
 
     struct fiber_group served;

@@ -227,6 +227,16 @@ static int restart(struct call *call, struct error *err)
     return reply_with_sandbox(call);
 }
 
+static int upgrade(struct call *call, struct error *err)
+{
+    bool force = false;
+    const struct field fields[] = {{"force", FIELD_BOOL, .target = &force}, {0}};
+
+    if (fields_read(call->body, fields, err) < 0 || sandbox_upgrade(call->sandbox, force, err) < 0)
+        return -1;
+    return reply_with_sandbox(call);
+}
+
 static int logs(struct call *call, struct error *err)
 {
     struct machine *machine = call->sandbox->machine;
@@ -307,6 +317,7 @@ const struct route sandbox_routes[] = {
     {"POST", "/v1/sandboxes/{id}/hibernate", hibernate, ACTION, NULL},
     {"POST", "/v1/sandboxes/{id}/resume", resume, ACTION, NULL},
     {"POST", "/v1/sandboxes/{id}/restart", restart, ACTION, NULL},
+    {"POST", "/v1/sandboxes/{id}/upgrade", upgrade, ACTION, NULL},
     {"GET", "/v1/sandboxes/{id}/logs", logs, ROUTE_SANDBOX, NULL},
     {"GET", "/v1/sandboxes/{id}/stats", stats, ROUTE_SANDBOX, NULL},
     {0},

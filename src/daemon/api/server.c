@@ -9,15 +9,16 @@ static const struct route *const tables[] = {
     info_routes,    network_routes,    metrics_routes, NULL,
 };
 
-static void run(void *listener)
+static struct listener listener;
+
+static void run(void *unused)
 {
-    listener_run(listener);
+    (void)unused;
+    listener_run(&listener);
 }
 
 void server_start(struct daemon *daemon, int listener_fd)
 {
-    static struct listener listener;
-
     listener = (struct listener){
         .service =
             {
@@ -30,5 +31,10 @@ void server_start(struct daemon *daemon, int listener_fd)
         .fd = listener_fd,
         .max_connections = api_max_connections(),
     };
-    fiber_spawn(run, &listener);
+    fiber_spawn(run, NULL);
+}
+
+void server_leave_clients_waiting(void)
+{
+    listener.retired = true;
 }

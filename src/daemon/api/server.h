@@ -6,6 +6,9 @@
 /* Accepts connections in the background. While `daemon->stopping`, requests are refused. */
 void server_start(struct daemon *daemon, int listener_fd);
 
+/* Accepts no more connections, so that they wait in the socket for the next daemon. */
+void server_leave_clients_waiting(void);
+
 /* Each table ends with an entry that has no method. */
 extern const struct route info_routes[];
 extern const struct route metrics_routes[];

@@ -2,6 +2,7 @@
 
 #include "daemon/checkpoints.h"
 #include "daemon/images.h"
+#include "daemon/release.h"
 
 json_object *view_sandbox(const struct sandbox *sandbox)
 {
@@ -30,6 +31,7 @@ json_object *view_sandbox(const struct sandbox *sandbox)
     json_put_seconds(view, "idle_hibernate_s", settings->idle_hibernate_ms);
     json_put_seconds(view, "checkpoint_every_s", settings->checkpoint_every_ms);
     json_put_optional(view, "lease", settings->lease.text);
+    json_put_bool(view, "outdated", release_is_outdated(sandbox));
     json_put_optional(view, "crash_reason",
                       sandbox->state == SANDBOX_REMOVED ? "it was removed" : sandbox->crash_reason);
     return view;

@@ -24,7 +24,7 @@ void outside_open(struct outside *outside, const struct config *config);
 /* broker_dial(), wherever the broker is. */
 int outside_dial(const struct outside *outside, struct dial *dial, struct error *err);
 
-/* Both last as long as the daemon. */
+/* The first lasts until the next wait, and the second as long as the daemon. */
 const struct cas *outside_cas(struct outside *outside, struct error *err);
 const struct egress_authority *outside_authority(struct outside *outside, struct error *err);
 

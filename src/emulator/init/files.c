@@ -156,5 +156,14 @@ int inner_prepare_daemon(struct bytes start, struct error *err)
     if (make_own_folder(INNER_STATE, err) < 0 || make_own_folder(INNER_RUN, err) < 0 ||
         delegate_cgroup(err) < 0 || link_images(start, err) < 0)
         return -1;
-    return file_write(AT_FDCWD, INNER_CONFIG, wire_bytes(start, LINK_CONFIG), 0644, err);
+    return inner_write_config(start, err);
+}
+
+/* By a rename, since the daemon may be reading the previous one. */
+int inner_write_config(struct bytes record, struct error *err)
+{
+    if (file_write(AT_FDCWD, INNER_CONFIG ".new", wire_bytes(record, LINK_CONFIG), 0644, err) < 0)
+        return -1;
+    return rename(INNER_CONFIG ".new", INNER_CONFIG) < 0 ? error_errno(err, "storing the config")
+                                                         : 0;
 }

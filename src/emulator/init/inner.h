@@ -31,6 +31,9 @@ int inner_receive_file(struct stream *control, struct bytes offer, struct error 
 /* Lays out the config, images and folders for the daemon that CONTROL_START describes. */
 int inner_prepare_daemon(struct bytes start, struct error *err);
 
+/* Stores the LINK_CONFIG of a record where the daemon reads it. */
+int inner_write_config(struct bytes record, struct error *err);
+
 /* children.c. There is at most one daemon at a time. */
 
 /* A fiber: reaps all children. */

@@ -87,6 +87,16 @@ static void signal_daemon(struct session *session, int number)
     inner_signal_daemon(number);
 }
 
+static int pass_signal(struct session *session, struct bytes record, struct error *err)
+{
+    int number = (int)wire_u64(record, LINK_SIGNAL, 0);
+
+    if (number == SIGHUP && inner_write_config(record, err) < 0)
+        return -1;
+    signal_daemon(session, number);
+    return 0;
+}
+
 static int tell_time(struct session *session, struct error *err)
 {
     AUTO_BUFFER struct buffer record = {0};
@@ -110,8 +120,7 @@ static int obey(struct session *session, const struct wire_field *message, struc
         buffer_append(&last_start, message->value.data, message->value.size);
         return inner_prepare_daemon(message->value, err) < 0 ? -1 : start_daemon(session, err);
     case CONTROL_SIGNAL:
-        signal_daemon(session, (int)wire_u64(message->value, LINK_SIGNAL, 0));
-        return 0;
+        return pass_signal(session, message->value, err);
     case CONTROL_RETIRE:
         if (start_daemon(session, err) < 0)
             return -1;

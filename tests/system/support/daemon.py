@@ -132,6 +132,13 @@ class Daemon:
             assert processes.signal_and_wait(pid, number, STOP_TIMEOUT_S), "hutchd did not stop"
         return self.process.wait() if self.process else None
 
+    def reload(self):
+        """Has it read its config again, and returns what it logged about that."""
+        offset = self.log_path.stat().st_size
+        os.kill(self.pid, signal.SIGHUP)
+        wait_until(lambda: "reloaded" in self.log(offset), "hutchd to read its config")
+        return self.log(offset)
+
     def kill(self):
         self.stop(signal.SIGKILL)
 
