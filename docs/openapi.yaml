@@ -6,8 +6,10 @@ info:
   description: |
     The API of `hutchd`: HTTP/1.1 with JSON on a Unix socket. [api.md](api.md) is the guide.
 
-    The socket's peer credentials say who is calling. Root and the daemon's own user see everything,
-    and other users see what they made.
+    The socket's peer credentials say who is calling. A request acts for that user, or for the owner
+    in its `Hutch-Owner` header, which every route takes: `group:NAME` or `group:ID` for a member, and
+    for an admin also `user:NAME` or `user:ID`. It sees that owner's things and those that are published.
+    An admin without the header sees everything. [users.md](users.md) has the rules.
 
     An unknown field or query parameter is an error that names it. A field that is `null` counts as
     absent, and an empty body as `{}`. A request that needs the guest wakes a paused or hibernated
@@ -56,12 +58,23 @@ paths:
           content:
             text/plain: {schema: {type: string}}
         default: {$ref: "#/components/responses/Failure"}
+  /v1/usage:
+    get:
+      tags: [daemon]
+      operationId: getUsage
+      summary: Show what owners hold, may hold, and have used
+      responses:
+        "200":
+          description: The caller's owner, or for an admin every owner.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Usage"}}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/store:
     get:
       tags: [daemon]
       operationId: getStoreUsage
       summary: Show what uses the store's space
-      description: For root and the daemon's own user.
+      description: For admins.
       responses:
         "200":
           description: The space in use.
@@ -73,7 +86,7 @@ paths:
       tags: [daemon]
       operationId: verifyStore
       summary: Read every stored file again and check it
-      description: For root and the daemon's own user. What is found damaged is refused from then on.
+      description: For admins. What is found damaged is refused from then on.
       responses:
         "200":
           description: The findings, be they good or bad.
@@ -361,6 +374,34 @@ paths:
         "204":
           description: It is gone. What was made from it goes on working.
         default: {$ref: "#/components/responses/Failure"}
+  /v1/checkpoints/{id}/publish:
+    parameters:
+      - $ref: "#/components/parameters/CheckpointId"
+    post:
+      tags: [checkpoints]
+      operationId: publishCheckpoint
+      summary: Give a checkpoint to everyone
+      description: For admins. All users can then read its files, memory and variables.
+      responses:
+        "200":
+          description: The checkpoint, with its new owner.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Checkpoint"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/checkpoints/{id}/unpublish:
+    parameters:
+      - $ref: "#/components/parameters/CheckpointId"
+    post:
+      tags: [checkpoints]
+      operationId: unpublishCheckpoint
+      summary: Give a published checkpoint to the caller's owner
+      description: For admins. Other owners' pools of it are removed.
+      responses:
+        "200":
+          description: The checkpoint, with its new owner.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Checkpoint"}}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/checkpoints/{id}/export:
     parameters:
       - $ref: "#/components/parameters/CheckpointId"
@@ -390,6 +431,34 @@ paths:
           description: All of them.
           content:
             application/json: {schema: {$ref: "#/components/schemas/Pools"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/pools/{name}/publish:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    post:
+      tags: [pools]
+      operationId: publishPool
+      summary: Let a pool serve everyone
+      description: For admins. Its image or checkpoint must be published.
+      responses:
+        "200":
+          description: The pool, with its new owner.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Pool"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/pools/{name}/unpublish:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}}
+    post:
+      tags: [pools]
+      operationId: unpublishPool
+      summary: Give a published pool to the caller's owner
+      description: For admins.
+      responses:
+        "200":
+          description: The pool, with its new owner.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Pool"}}
         default: {$ref: "#/components/responses/Failure"}
   /v1/pools/{name}:
     parameters:
@@ -1191,7 +1260,7 @@ components:
       additionalProperties: false
       required:
         [version, isolation, ready, error, started_at, kernel, protections, missing_protections,
-         capacity, defaults, network, limits]
+         capacity, defaults, network, users, limits]
       properties:
         version: {type: string}
         isolation: {$ref: "#/components/schemas/Isolation"}
@@ -1212,6 +1281,7 @@ components:
         capacity: {$ref: "#/components/schemas/Capacity"}
         defaults: {$ref: "#/components/schemas/Defaults"}
         network: {$ref: "#/components/schemas/NetworkInfo"}
+        users: {$ref: "#/components/schemas/UsersInfo"}
         limits: {type: object, additionalProperties: {type: integer}}
     MissingProtection:
       type: object
@@ -1253,6 +1323,95 @@ components:
         checkpoint_every_s: {$ref: "#/components/schemas/Seconds"}
         event_retention_s: {$ref: "#/components/schemas/Count"}
         page_size: {$ref: "#/components/schemas/Count"}
+    Owner:
+      type: string
+      pattern: "^(user:[0-9]+|group:[0-9]+|everyone)$"
+    UsersInfo:
+      description: What the operator has set up for sharing the daemon.
+      type: object
+      additionalProperties: false
+      required:
+        [share_memory, requires_hardware, policy_program, audit_log]
+      properties:
+        share_memory: {type: boolean}
+        requires_hardware: {type: boolean}
+        policy_program: {type: boolean}
+        audit_log: {type: boolean}
+    Usage:
+      type: object
+      additionalProperties: false
+      required: [owner, admin, owners]
+      properties:
+        owner:
+          description: For whom this request acted.
+          $ref: "#/components/schemas/Owner"
+        admin: {type: boolean}
+        owners: {type: array, items: {$ref: "#/components/schemas/OwnerUsage"}}
+    OwnerUsage:
+      type: object
+      additionalProperties: false
+      required: [owner, current, quota, ceiling, totals]
+      properties:
+        owner: {$ref: "#/components/schemas/Owner"}
+        current: {$ref: "#/components/schemas/Holdings"}
+        quota: {$ref: "#/components/schemas/Quota"}
+        ceiling: {$ref: "#/components/schemas/Ceiling"}
+        totals: {$ref: "#/components/schemas/Totals"}
+    Holdings:
+      description: What an owner has now, as its quota counts it.
+      type: object
+      additionalProperties: false
+      required:
+        [sandboxes, cpus, memory_mib, disk_mib, pooled, checkpoints, images, storage_mib]
+      properties:
+        sandboxes: {$ref: "#/components/schemas/Count"}
+        cpus: {$ref: "#/components/schemas/Count"}
+        memory_mib: {$ref: "#/components/schemas/Count"}
+        disk_mib: {$ref: "#/components/schemas/Count"}
+        pooled: {$ref: "#/components/schemas/Count"}
+        checkpoints: {$ref: "#/components/schemas/Count"}
+        images: {$ref: "#/components/schemas/Count"}
+        storage_mib: {$ref: "#/components/schemas/Count"}
+    Quota:
+      description: Null is no limit.
+      type: object
+      additionalProperties: false
+      required:
+        [sandboxes, cpus, memory_mib, disk_mib, pooled, checkpoints, images, storage_mib]
+      properties:
+        sandboxes: {type: [integer, "null"]}
+        cpus: {type: [integer, "null"]}
+        memory_mib: {type: [integer, "null"]}
+        disk_mib: {type: [integer, "null"]}
+        pooled: {type: [integer, "null"]}
+        checkpoints: {type: [integer, "null"]}
+        images: {type: [integer, "null"]}
+        storage_mib: {type: [integer, "null"]}
+    Ceiling:
+      description: The owner's own, beside that in Info. An empty `allow` allows all.
+      type: object
+      additionalProperties: false
+      required:
+        [allow, deny]
+      properties:
+        allow: {type: array, items: {$ref: "#/components/schemas/Rule"}}
+        deny: {type: array, items: {$ref: "#/components/schemas/Rule"}}
+    Totals:
+      description: All that an owner has used.
+      type: object
+      additionalProperties: false
+      required:
+        [sandboxes, commands, cpu_ms, running_ms, memory_mib_ms, connections, sent_bytes,
+         received_bytes]
+      properties:
+        sandboxes: {$ref: "#/components/schemas/Count"}
+        commands: {$ref: "#/components/schemas/Count"}
+        cpu_ms: {$ref: "#/components/schemas/Count"}
+        running_ms: {$ref: "#/components/schemas/Count"}
+        memory_mib_ms: {$ref: "#/components/schemas/Count"}
+        connections: {$ref: "#/components/schemas/Count"}
+        sent_bytes: {$ref: "#/components/schemas/Count"}
+        received_bytes: {$ref: "#/components/schemas/Count"}
     StoreUsage:
       type: object
       additionalProperties: false
@@ -1311,8 +1470,9 @@ components:
       required:
         [id, name, state, isolation, image, cpus, memory_mib, disk_mib, env, labels, parent,
          checkpoint, created_at, ttl_s, expires_at, on_expiry, idle_pause_s, idle_hibernate_s,
-         checkpoint_every_s, lease, network, outdated, crash_reason]
+         checkpoint_every_s, lease, network, outdated, crash_reason, owner]
       properties:
+        owner: {$ref: "#/components/schemas/Owner"}
         id: {$ref: "#/components/schemas/Id"}
         name: {type: [string, "null"]}
         state: {$ref: "#/components/schemas/State"}
@@ -1450,8 +1610,9 @@ components:
       additionalProperties: false
       required:
         [id, name, parent, sandbox, image, cpus, memory_mib, disk_mib, created_at, size_bytes,
-         memory_bytes, disk_bytes, periodic, requires]
+         memory_bytes, disk_bytes, periodic, requires, owner]
       properties:
+        owner: {$ref: "#/components/schemas/Owner"}
         id: {$ref: "#/components/schemas/Id"}
         name: {type: [string, "null"]}
         parent:
@@ -1494,8 +1655,9 @@ components:
       additionalProperties: false
       required:
         [name, image, checkpoint, cpus, memory_mib, disk_mib, size, ready, hits, misses, source,
-         error]
+         error, owner]
       properties:
+        owner: {$ref: "#/components/schemas/Owner"}
         name: {type: string}
         image: {type: [string, "null"]}
         checkpoint: {type: [string, "null"]}
@@ -1974,8 +2136,9 @@ components:
     Secret:
       type: object
       additionalProperties: false
-      required: [name, hosts, updated_at]
+      required: [name, hosts, updated_at, owner]
       properties:
+        owner: {$ref: "#/components/schemas/Owner"}
         name: {type: string}
         hosts: {type: array, items: {$ref: "#/components/schemas/SecretHost"}}
         updated_at: {$ref: "#/components/schemas/Time"}

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/owner.h"
 #include "config/network.h"
 
 enum {
@@ -18,6 +19,8 @@ struct dial {
     struct bytes policy; /* from egress_policy_encode(); any ceiling in it is replaced */
     struct egress_target target;
     bool by_operator; /* the sandbox is root's or the daemon's own user's */
+    owner_id owner;
+    struct egress_policy ceiling; /* that owner's, borrowed from the broker's own config */
 
     /* The outcome. There is no address if a proxy looked the name up. */
     bool has_address;

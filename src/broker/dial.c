@@ -138,6 +138,7 @@ int broker_dial(const struct network_config *config, struct dial *dial, struct e
     if (egress_policy_decode(&policy, dial->policy, err) < 0)
         return -1;
     network_config_limit(config, &policy);
+    egress_policy_add_ceiling(&policy, &dial->ceiling);
 
     struct egress_verdict verdict = egress_judge_target(&policy, target);
     if (!verdict.allowed)

@@ -3,11 +3,12 @@
 #include "base/fd.h"
 #include "base/splice.h"
 #include "base/text.h"
+#include "broker/operator.h"
 
 #define AUTO_STREAM AUTO(stream_close)
 
 enum {
-    LONGEST_REQUEST = 1 * MIB,
+    LONGEST_REQUEST = 64 * MIB, /* a question holds a command's input, escaped */
     LONGEST_ANSWER = 4 * BROKER_MAX_CAS,
     FRAME_TIMEOUT_MS = 4 * BROKER_DIAL_TIMEOUT_MS,
 };
@@ -17,6 +18,9 @@ enum message {
     MESSAGE_DIAL = 1,
     MESSAGE_READ_CAS,
     MESSAGE_ANSWER,
+    MESSAGE_FIND_ACCOUNT,
+    MESSAGE_JUDGE,
+    MESSAGE_AUDIT,
 };
 
 enum tag {
@@ -31,21 +35,25 @@ enum tag {
     TAG_ORIGIN,
     TAG_SYSTEM_CAS,
     TAG_EXTRA_CAS,
+    TAG_OWNER,
+    TAG_ACCOUNT,
 };
 
-static int serve_dial(const struct network_config *config, struct bytes request,
-                      struct buffer *answer, struct error *err)
+static int serve_dial(const struct config *config, struct bytes request, struct buffer *answer,
+                      struct error *err)
 {
     struct dial dial = {
         .policy = wire_bytes(request, TAG_POLICY),
         .by_operator = wire_u64(request, TAG_BY_OPERATOR, false),
+        .owner = (owner_id)wire_u64(request, TAG_OWNER, 0),
     };
 
+    dial.ceiling = users_config_quota(&config->users, dial.owner, dial.by_operator).ceiling;
     if (egress_target_set(&dial.target, wire_string(request, TAG_HOST),
                           wire_u64(request, TAG_PORT, 0), err) < 0)
         return -1;
 
-    int fd = broker_dial(config, &dial, err);
+    int fd = broker_dial(&config->network, &dial, err);
     wire_put_string(answer, TAG_RULE, dial.rule);
     wire_put_u64(answer, TAG_ORIGIN, dial.origin);
     if (fd >= 0 && dial.has_address)
@@ -64,6 +72,17 @@ static int serve_cas(const struct network_config *config, struct buffer *answer,
     return 0;
 }
 
+static int serve_account(struct bytes request, struct buffer *answer, struct error *err)
+{
+    const char *text = wire_string(request, TAG_ACCOUNT);
+    owner_id owner;
+
+    if (broker_find_account(text ? text : "", &owner, err) < 0)
+        return -1;
+    wire_put_u64(answer, TAG_OWNER, (uint64_t)owner);
+    return 0;
+}
+
 void broker_serve(const struct config *config, int fd)
 {
     AUTO_STREAM struct stream link = stream_from_fd(fd);
@@ -78,10 +97,19 @@ void broker_serve(const struct config *config, int fd)
         return;
     switch (request.tag) {
     case MESSAGE_DIAL:
-        result = outside.fd = serve_dial(&config->network, request.value, &answer, &err);
+        result = outside.fd = serve_dial(config, request.value, &answer, &err);
         break;
     case MESSAGE_READ_CAS:
         result = serve_cas(&config->network, &answer, &err);
+        break;
+    case MESSAGE_FIND_ACCOUNT:
+        result = serve_account(request.value, &answer, &err);
+        break;
+    case MESSAGE_JUDGE:
+        result = broker_judge(&config->users.policy, request.value, &err);
+        break;
+    case MESSAGE_AUDIT:
+        result = broker_audit(&config->users.audit, request.value, &err);
         break;
     default:
         result = error_set(&err, ERROR_INVALID, "the broker has no request %u", request.tag);
@@ -141,6 +169,7 @@ int broker_link_dial(int fd, struct dial *dial, struct error *err)
     wire_put_string(&request, TAG_HOST, dial->target.host.text);
     wire_put_u64(&request, TAG_PORT, dial->target.port);
     wire_put_u64(&request, TAG_BY_OPERATOR, dial->by_operator);
+    wire_put_u64(&request, TAG_OWNER, (uint64_t)dial->owner);
 
     int result = ask(&link, MESSAGE_DIAL, buffer_bytes(&request), &answer, err);
     struct bytes record = buffer_bytes(&answer);
@@ -163,4 +192,35 @@ int broker_link_read_cas(int fd, struct cas *cas, struct error *err)
     buffer_append(&cas->system, system.data, system.size);
     buffer_append(&cas->extra, extra.data, extra.size);
     return 0;
+}
+
+int broker_link_find_account(int fd, const char *text, owner_id *owner, struct error *err)
+{
+    AUTO_STREAM struct stream link = stream_from_fd(fd);
+    AUTO_BUFFER struct buffer request = {0};
+    AUTO_BUFFER struct buffer answer = {0};
+
+    wire_put_string(&request, TAG_ACCOUNT, text);
+    if (ask(&link, MESSAGE_FIND_ACCOUNT, buffer_bytes(&request), &answer, err) < 0)
+        return -1;
+    *owner = (owner_id)wire_u64(buffer_bytes(&answer), TAG_OWNER, UINT32_MAX);
+    return 0;
+}
+
+static int hand_over(int fd, enum message type, struct bytes text, struct error *err)
+{
+    AUTO_STREAM struct stream link = stream_from_fd(fd);
+    AUTO_BUFFER struct buffer answer = {0};
+
+    return ask(&link, type, text, &answer, err);
+}
+
+int broker_link_judge(int fd, struct bytes question, struct error *err)
+{
+    return hand_over(fd, MESSAGE_JUDGE, question, err);
+}
+
+int broker_link_audit(int fd, struct bytes lines, struct error *err)
+{
+    return hand_over(fd, MESSAGE_AUDIT, lines, err);
 }

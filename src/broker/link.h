@@ -11,6 +11,9 @@
 /* Answers the one request on `fd`, which it takes over, and returns when the connection ends. */
 void broker_serve(const struct config *config, int fd);
 
-/* Like their namesakes in broker.h. They take over `fd`, whose far end is served. */
+/* Like their namesakes in broker.h and operator.h. They take over `fd`, whose far end is served. */
 int broker_link_dial(int fd, struct dial *dial, struct error *err);
 int broker_link_read_cas(int fd, struct cas *cas, struct error *err);
+int broker_link_find_account(int fd, const char *text, owner_id *owner, struct error *err);
+int broker_link_judge(int fd, struct bytes question, struct error *err);
+int broker_link_audit(int fd, struct bytes lines, struct error *err);

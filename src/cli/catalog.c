@@ -47,6 +47,13 @@ static const struct section watching = {
                                     &command_diff, &command_events, &command_stats, NULL},
 };
 
+static const struct section sharing = {
+    "Sharing a daemon",
+    (const struct command *const[]){&command_usage, &command_checkpoints_publish,
+                                    &command_checkpoints_unpublish, &command_pool_publish,
+                                    &command_pool_unpublish, NULL},
+};
+
 static const struct section operating = {
     "The daemon",
     (const struct command *const[]){&command_up, &command_down, &command_info, &command_doctor,
@@ -55,8 +62,8 @@ static const struct section operating = {
                                     &command_completion, NULL},
 };
 
-const struct section *const catalog[] = {&running, &sandboxes, &checkpoints, &networking,
-                                         &files,   &watching,  &operating,   NULL};
+const struct section *const catalog[] = {&running,  &sandboxes, &checkpoints, &networking, &files,
+                                         &watching, &sharing,   &operating,   NULL};
 
 /* Offers each name to `suggestion` on the way. */
 static const struct command *find_named(struct suggestion *suggestion)

@@ -25,6 +25,7 @@ void help_overview(FILE *out)
             list_command(out, *entry);
     }
     fputs("\nA sandbox is named by its id, a unique prefix of that, or its name.\n"
+          "\"hutch --owner group:NAME COMMAND\", or HUTCH_OWNER, acts for one of your groups.\n"
           "\"hutch COMMAND --help\" says more. To begin:\n\n"
           "  hutch run -- python3 -c 'print(6 * 7)'\n",
           out);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fiber.h"
+#include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/help.h"
 #include "cli/output.h"
@@ -81,12 +82,34 @@ static void run_in_fiber(void *argument)
     exit(program->status);
 }
 
+/* It comes before the command, and goes to the environment, where every client looks for it. */
+static int take_owner_option(int *argc, char ***argv, struct error *err)
+{
+    const char *word = *argc > 1 ? (*argv)[1] : "";
+    bool is_joined = text_starts_with(word, "--owner=");
+
+    if (!is_joined && strcmp(word, "--owner") != 0)
+        return 0;
+
+    const char *owner = is_joined ? strchr(word, '=') + 1 : (*argv)[2];
+    if (!owner || !strchr(owner, ':'))
+        return error_set(err, ERROR_INVALID, "--owner needs group:NAME or user:NAME");
+    setenv(OWNER_VARIABLE, owner, true);
+    *argc -= is_joined ? 1 : 2;
+    *argv += is_joined ? 1 : 2;
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     struct program program = {0};
     struct error err;
 
     occupy_standard_descriptors();
+    if (take_owner_option(&argc, &argv, &err) < 0) {
+        output_note("%s", err.message);
+        return STATUS_USAGE;
+    }
     if (argc < 2) {
         help_overview(stderr);
         return STATUS_USAGE;

@@ -40,6 +40,21 @@ void table_add(struct table *table, const char *text)
     table->cells[table->count++] = alloc_string(buffer_string(&safe));
 }
 
+void table_join(struct table *table, struct table *right)
+{
+    char **cells = alloc_array(table->count + right->count, sizeof(*cells));
+    size_t count = 0;
+
+    for (size_t row = 0; row < table->count / table->columns; row++) {
+        for (size_t i = 0; i < table->columns; i++)
+            cells[count++] = table->cells[row * table->columns + i];
+        for (size_t i = 0; i < right->columns; i++)
+            cells[count++] = TAKE(right->cells[row * right->columns + i]);
+    }
+    free(table->cells);
+    *table = (struct table){table->columns + right->columns, cells, count};
+}
+
 void table_addf(struct table *table, const char *format, ...)
 {
     AUTO_FREE char *text = NULL;

@@ -23,6 +23,9 @@ void table_addf(struct table *table, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Adds a cell for each of these members of an API object, which are separated by commas. */
 void table_add_members(struct table *table, json_object *object, const char *keys);
 
+/* Moves the columns of `right`, which has as many rows, to the end of the table's. */
+void table_join(struct table *table, struct table *right);
+
 void table_render(const struct table *table, struct buffer *out);
 
 /* When `quiet`, only the first column, without its title. */

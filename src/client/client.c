@@ -145,6 +145,8 @@ static struct exchange *begin(struct client *client, struct request_line *line, 
         return NULL;
     http_start_request(&exchange->writer, line->method, buffer_string(&line->target));
     http_add_header(&exchange->writer, "Host", "hutch");
+    if (client->owner && *client->owner)
+        http_add_header(&exchange->writer, "Hutch-Owner", client->owner);
     return exchange;
 }
 
@@ -218,7 +220,11 @@ static json_object *call(struct client *client, struct request_line *line, json_
 struct client client_at(const char *socket_path)
 {
     return (struct client){
-        .socket_path = alloc_string(socket_path), .deadline = NO_DEADLINE, .cancel_fd = -1};
+        .socket_path = alloc_string(socket_path),
+        .owner = getenv(OWNER_VARIABLE),
+        .deadline = NO_DEADLINE,
+        .cancel_fd = -1,
+    };
 }
 
 void client_close(struct client *client)

@@ -13,6 +13,8 @@
 #include "base/json.h"
 #include "base/stream.h"
 
+#define OWNER_VARIABLE "HUTCH_OWNER"
+
 /* One request and its reply. */
 struct exchange;
 
@@ -20,6 +22,7 @@ struct exchange;
 
 struct client {
     char *socket_path;
+    const char *owner;     /* for whom it acts, at first $HUTCH_OWNER; NULL for the user */
     int64_t deadline;      /* for requests begun from now on */
     int cancel_fd;         /* likewise: they fail when this socket's peer closes; -1 for none */
     struct exchange *idle; /* a connection kept for the next request */

@@ -152,6 +152,14 @@ static _Noreturn void print_and_exit(const char *text)
     exit(fputs(text, stdout) < 0 || fflush(stdout) != 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
+bool config_is_inside_emulator(int argc, char **argv)
+{
+    const char *flags[FLAG_COUNT] = {0};
+    struct error ignored;
+
+    return read_flags(argc, argv, flags, &ignored) == 0 && flags[FLAG_INSIDE_EMULATOR];
+}
+
 int config_load(struct config *config, int argc, char **argv, struct error *err)
 {
     const char *flags[FLAG_COUNT] = {0};
@@ -200,6 +208,7 @@ void config_free(struct config *config)
     }
     free(config->pools);
     network_config_free(&config->network);
+    users_config_free(&config->users);
     free(config->path);
     free(config->state_dir);
     free(config->socket_path);

@@ -102,6 +102,9 @@ struct config {
 int config_load(struct config *config, int argc, char **argv, struct error *err);
 void config_free(struct config *config);
 
+/* What `inside_emulator` will be, for what has to know before the file is read. */
+bool config_is_inside_emulator(int argc, char **argv);
+
 /* As the file spells it. */
 const char *config_cpu_model(const struct config *config);
 

@@ -83,6 +83,10 @@ static int begin_section(struct parser *parser, const char *heading, struct erro
         return -1;
     if (parser->section == SECTION_POOL)
         return begin_pool(parser, name && !strtok_r(NULL, BLANKS, &rest) ? name : "", err);
+    if (parser->section == SECTION_QUOTA && name && strtok_r(NULL, BLANKS, &rest))
+        return error_set(err, ERROR_INVALID, "a quota is for one owner, as in [quota user:ada]");
+    if (parser->section == SECTION_QUOTA)
+        return users_config_begin_quota(&parser->config->users, name, err);
     if (name)
         return error_set(err, ERROR_INVALID, "the section [%s] takes no name", kind);
     return 0;
@@ -97,6 +101,16 @@ static char *unquote(const char *value)
     return alloc_string(value);
 }
 
+/* What the keys of the present section go into. */
+static void *target_of(const struct parser *parser)
+{
+    const struct users_config *users = &parser->config->users;
+
+    if (parser->section == SECTION_QUOTA)
+        return &users->quotas[users->quota_count - 1];
+    return parser->section == SECTION_POOL ? (void *)last_pool(parser) : parser->config;
+}
+
 static int apply_key(struct parser *parser, const char *key, const char *quoted, struct error *err)
 {
     if (parser->section == NO_SECTION)
@@ -108,14 +122,15 @@ static int apply_key(struct parser *parser, const char *key, const char *quoted,
         return -1;
 
     struct pool_config *pool = parser->section == SECTION_POOL ? last_pool(parser) : NULL;
+    void *target = target_of(parser);
     if (!settings_is_list(setting) &&
-        parser->set_on_line[setting] > (pool ? parser->section_line : 0))
+        parser->set_on_line[setting] > (target == parser->config ? 0 : parser->section_line))
         return error_set(err, ERROR_INVALID, "%s was already set on line %d", key,
                          parser->set_on_line[setting]);
     parser->set_on_line[setting] = parser->line;
 
     AUTO_FREE char *value = unquote(quoted);
-    if (settings_apply(setting, pool ? (void *)pool : parser->config, value, parser->base, err) < 0)
+    if (settings_apply(setting, target, value, parser->base, err) < 0)
         return error_wrap(err, "%s", key);
     if (pool && pool->image && pool->checkpoint)
         return error_set(err, ERROR_INVALID, "a pool takes an image or a checkpoint, not both");

@@ -10,6 +10,7 @@
 
 enum kind {
     KIND_NUMBER, /* uint32_t */
+    KIND_LIMIT,  /* uint32_t, which may be QUOTA_UNLIMITED */
     KIND_CHOICE, /* an enum */
     KIND_SWITCH, /* bool */
     KIND_TEXT,   /* char * */
@@ -46,12 +47,16 @@ struct setting {
     int (*take)(struct network_config *config, const char *value, struct error *err);
     bool is_list;
     bool is_fixed; /* a reload does not change it */
+
+    /* If set, it adds the text to the field, which is a list. */
+    int (*append)(void *field, const char *value, struct error *err);
 };
 
 static const char *const section_names[SECTION_COUNT] = {
     [SECTION_DAEMON] = "daemon",     [SECTION_DEFAULTS] = "defaults", [SECTION_LIMITS] = "limits",
     [SECTION_EMULATOR] = "emulator", [SECTION_POOL] = "pool",         [SECTION_NETWORK] = "network",
-    [SECTION_USERS] = "users",
+    [SECTION_USERS] = "users",       [SECTION_QUOTA] = "quota",       [SECTION_POLICY] = "policy",
+    [SECTION_AUDIT] = "audit",
 };
 
 /* clang-format off */
@@ -67,12 +72,16 @@ static const struct choice log_levels[] = {
 static const struct choice log_formats[] = {
     {"auto", LOG_FORMAT_AUTO}, {"text", LOG_FORMAT_TEXT}, {"json", LOG_FORMAT_JSON},
     {"journal", LOG_FORMAT_JOURNAL}, {0}};
+static const struct choice isolations[] = {{"any", REQUIRE_NOTHING}, {"hardware", REQUIRE_HARDWARE}, {0}};
 static const struct choice switches[] = {
     {"true", true}, {"false", false}, {"yes", true}, {"no", false}, {"on", true}, {"off", false},
     {"1", true}, {"0", false}, {0}};
 
 #define FIELD(name) offsetof(struct config, name)
 #define POOL_FIELD(name) offsetof(struct pool_config, name)
+#define QUOTA_FIELD(name) offsetof(struct quota, name)
+#define LIMIT(item) QUOTA_FIELD(limits[item]), .kind = KIND_LIMIT, .max = INT32_MAX
+#define APPEND(function) .kind = KIND_TEXT, .append = (function), .is_list = true
 #define NUMBER(value, least, most) .kind = KIND_NUMBER, .initial = (value), .min = (least), .max = (most)
 #define SECONDS(value) NUMBER(value, 0, MAX_DURATION_S)
 #define CPUS(value) NUMBER(value, 1, SHAPE_MAX_CPUS)
@@ -128,7 +137,30 @@ static const struct setting settings[] = {
     {SECTION_NETWORK,  "max_connections",   FIELD(network.max_connections),  NUMBER(256, 1, GATEWAY_MAX_CONNECTIONS)},
     {SECTION_NETWORK,  "bandwidth_kib_per_s", FIELD(network.bandwidth_kib_per_s), NUMBER(0, 0, UINT32_MAX)},
 
+    {SECTION_USERS,    "allow",             FIELD(users.allowed),         APPEND(users_config_add_owner)},
+    {SECTION_USERS,    "admin_group",       FIELD(users.admin_groups),    APPEND(users_config_add_group)},
     {SECTION_USERS,    "share_memory",      FIELD(users.share_memory),    SWITCH(true)},
+
+    {SECTION_QUOTA,    "sandboxes",         LIMIT(QUOTA_SANDBOXES)},
+    {SECTION_QUOTA,    "cpus",              LIMIT(QUOTA_CPUS)},
+    {SECTION_QUOTA,    "memory_mib",        LIMIT(QUOTA_MEMORY_MIB)},
+    {SECTION_QUOTA,    "disk_mib",          LIMIT(QUOTA_DISK_MIB)},
+    {SECTION_QUOTA,    "pooled",            LIMIT(QUOTA_POOLED)},
+    {SECTION_QUOTA,    "checkpoints",       LIMIT(QUOTA_CHECKPOINTS)},
+    {SECTION_QUOTA,    "images",            LIMIT(QUOTA_IMAGES)},
+    {SECTION_QUOTA,    "storage_mib",       LIMIT(QUOTA_STORAGE_MIB)},
+    {SECTION_QUOTA,    "ceiling_allow",     QUOTA_FIELD(ceiling.allow),   APPEND(users_config_add_rule)},
+    {SECTION_QUOTA,    "ceiling_deny",      QUOTA_FIELD(ceiling.deny),    APPEND(users_config_add_rule)},
+
+    {SECTION_POLICY,   "isolation",         FIELD(users.policy.isolation), CHOICE(REQUIRE_NOTHING, isolations)},
+    {SECTION_POLICY,   "program",           FIELD(users.policy.program),   PATH},
+    {SECTION_POLICY,   "timeout_s",         FIELD(users.policy.timeout_s), NUMBER(10, 1, POLICY_MAX_TIMEOUT_S)},
+
+    {SECTION_AUDIT,    "journal",           FIELD(users.audit.journal),        SWITCH(false)},
+    {SECTION_AUDIT,    "journal_socket",    FIELD(users.audit.journal_socket), PATH},
+    {SECTION_AUDIT,    "file",              FIELD(users.audit.file),           PATH},
+    {SECTION_AUDIT,    "max_file_mib",      FIELD(users.audit.max_file_mib),   NUMBER(64, 0, 1024 * 1024)},
+    {SECTION_AUDIT,    "old_files",         FIELD(users.audit.old_files),      NUMBER(8, 1, 1000)},
 
     {SECTION_EMULATOR, "memory_mib",        FIELD(emulator_memory_mib),   NUMBER(0, EMULATOR_MIN_MEMORY_MIB, EMULATOR_MAX_MEMORY_MIB), FIXED},
     {SECTION_EMULATOR, "disk_mib",          FIELD(emulator_disk_mib),     NUMBER(64 * 1024, EMULATOR_MIN_DISK_MIB, EMULATOR_MAX_DISK_MIB), FIXED},
@@ -194,9 +226,12 @@ static int apply_number(const struct setting *setting, void *target, const char 
 {
     uint64_t number;
 
-    if (!text_parse_u64(value, &number) || number < setting->min || number > setting->max)
-        return error_set(err, ERROR_INVALID, "\"%s\" is not a whole number from %u to %u", value,
-                         setting->min, setting->max);
+    if (setting->kind == KIND_LIMIT && strcasecmp(value, "unlimited") == 0)
+        number = QUOTA_UNLIMITED;
+    else if (!text_parse_u64(value, &number) || number < setting->min || number > setting->max)
+        return error_set(err, ERROR_INVALID, "\"%s\" is not a whole number from %u to %u%s", value,
+                         setting->min, setting->max,
+                         setting->kind == KIND_LIMIT ? ", or \"unlimited\"" : "");
     store_number(setting, target, (uint32_t)number);
     return 0;
 }
@@ -234,6 +269,8 @@ static int apply_text(const struct setting *setting, void *target, const char *v
         setting->kind == KIND_PATH ? paths_absolute(base, value, err) : alloc_string(value);
     if (!text)
         return -1;
+    if (setting->append)
+        return setting->append(field, text, err);
     if (setting->take)
         return setting->take(&((struct config *)target)->network, text, err);
     free(*field);
@@ -248,7 +285,7 @@ int settings_apply(int setting, void *target, const char *value, const char *bas
 
     if (value[0] == '\0')
         return error_set(err, ERROR_INVALID, "the value is missing");
-    if (row->kind == KIND_NUMBER)
+    if (row->kind == KIND_NUMBER || row->kind == KIND_LIMIT)
         return apply_number(row, target, value, err);
     if (row->choices)
         return apply_choice(row, target, value, err);

@@ -11,6 +11,9 @@ enum section {
     SECTION_LIMITS,
     SECTION_NETWORK,
     SECTION_USERS,
+    SECTION_QUOTA,
+    SECTION_POLICY,
+    SECTION_AUDIT,
     SECTION_EMULATOR,
     SECTION_POOL,
     SECTION_COUNT,
@@ -25,8 +28,9 @@ int settings_find_section(const char *name, struct error *err);
 int settings_find(enum section section, const char *key, struct error *err);
 
 /*
- * Parses `value` into `target`: a struct pool_config for SECTION_POOL, and else a struct config.
- * Relative paths start from `base`, or from the current folder if that is NULL.
+ * Parses `value` into `target`: a struct pool_config for SECTION_POOL, a struct quota for
+ * SECTION_QUOTA, and else a struct config. Relative paths start from `base`, or from the current
+ * folder if that is NULL.
  */
 int settings_apply(int setting, void *target, const char *value, const char *base,
                    struct error *err);

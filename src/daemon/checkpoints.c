@@ -6,6 +6,8 @@
 #include "daemon/names.h"
 #include "daemon/pools.h"
 #include "daemon/sandbox.h"
+#include "daemon/users/quota.h"
+#include "store/owned.h"
 
 struct checkpoint *checkpoint_find(struct daemon *daemon, const struct caller *caller,
                                    const char *reference, struct error *err)
@@ -40,8 +42,10 @@ struct checkpoint *checkpoint_import(struct daemon *daemon, owner_id owner, cons
                                      transfer_read read, void *context, struct error *err)
 {
     char exported_name[NAME_SIZE] = "";
+    AUTO_RESERVATION struct reservation reservation = {0};
 
-    if (checkpoint_check_name(daemon, owner, name, err) < 0)
+    if (checkpoint_check_name(daemon, owner, name, err) < 0 ||
+        quota_reserve_stored(&reservation, daemon, owner, QUOTA_CHECKPOINTS, err) < 0)
         return NULL;
 
     AUTO_CHECKPOINT struct checkpoint *checkpoint =
@@ -56,6 +60,34 @@ struct checkpoint *checkpoint_import(struct daemon *daemon, owner_id owner, cons
     return TAKE(checkpoint);
 }
 
+int checkpoint_give(struct daemon *daemon, struct checkpoint *checkpoint, owner_id owner,
+                    struct error *err)
+{
+    if (checkpoint->owner == owner)
+        return 0;
+    if (checkpoint_is_periodic(checkpoint))
+        return error_set(err, ERROR_CONFLICT,
+                         "checkpoint %s is periodic, and will soon be replaced; take one to keep",
+                         checkpoint->id.text);
+    if (store_give(daemon->store, checkpoint, owner, err) < 0)
+        return -1;
+    pools_forget_checkpoint(daemon, checkpoint);
+    return 0;
+}
+
+int checkpoint_check_sharing(const struct daemon *daemon, const struct checkpoint *checkpoint,
+                             owner_id owner, struct error *err)
+{
+    if (daemon->config->users.share_memory || !checkpoint->has_memory ||
+        (checkpoint->owner == owner && owner != OWNER_EVERYONE))
+        return 0;
+    return error_set(
+        err, ERROR_DENIED,
+        "checkpoint %s belongs to %s, and the operator lets no two owners share "
+        "memory; boot its files with \"disk_only\", or export and import it for a copy",
+        checkpoint->id.text, owner_text(checkpoint->owner).text);
+}
+
 int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, struct error *err)
 {
     /* Even if that fails it is forgotten, and the disk catches up later. */
@@ -65,12 +97,17 @@ int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, stru
     return result;
 }
 
-/* An imported one is of no sandbox. One that is still being synced may yet fail. */
+/* An imported one is of no sandbox, whatever its details claim. */
+bool checkpoint_is_periodic(const struct checkpoint *checkpoint)
+{
+    return id_is_set(&checkpoint->sandbox) && json_get_bool(checkpoint->details, "periodic");
+}
+
+/* One that is still being synced may yet fail. */
 static bool is_periodic_of(const struct checkpoint *checkpoint, const struct id *sandbox)
 {
-    return checkpoint->kept && checkpoint->durable && id_is_set(sandbox) &&
-           id_equal(&checkpoint->sandbox, sandbox) &&
-           json_get_bool(checkpoint->details, "periodic");
+    return checkpoint->kept && checkpoint->durable && checkpoint_is_periodic(checkpoint) &&
+           id_equal(&checkpoint->sandbox, sandbox);
 }
 
 static bool is_outdated(struct daemon *daemon, const struct checkpoint *periodic)

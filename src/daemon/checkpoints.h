@@ -19,6 +19,17 @@ int checkpoint_check_name(struct daemon *daemon, owner_id owner, const char *nam
 struct checkpoint *checkpoint_import(struct daemon *daemon, owner_id owner, const char *name,
                                      transfer_read read, void *context, struct error *err);
 
+/* Publishes it, or takes it back. Pools that were made of it and may no longer use it go. */
+int checkpoint_give(struct daemon *daemon, struct checkpoint *checkpoint, owner_id owner,
+                    struct error *err);
+
+/* Fails if the operator does not let this owner's machines share its memory. */
+int checkpoint_check_sharing(const struct daemon *daemon, const struct checkpoint *checkpoint,
+                             owner_id owner, struct error *err);
+
+/* Whether the daemon took it, and will replace it. */
+bool checkpoint_is_periodic(const struct checkpoint *checkpoint);
+
 /* Also removes the pools that were made of it through the API. */
 int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, struct error *err);
 

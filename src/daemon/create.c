@@ -7,13 +7,15 @@
 #include "daemon/policy.h"
 #include "daemon/pools.h"
 #include "daemon/sandbox_row.h"
+#include "daemon/users/approval.h"
+#include "daemon/users/quota.h"
 
 enum {
     CHILDREN_AT_ONCE = 8
 };
 
 static int admit(struct daemon *daemon, owner_id owner, const struct sandbox_settings *settings,
-                 size_t count, struct error *err)
+                 const struct shape *shape, size_t count, struct error *err)
 {
     if (daemon->stopping)
         return error_set(err, ERROR_UNAVAILABLE, "the daemon is stopping");
@@ -22,6 +24,8 @@ static int admit(struct daemon *daemon, owner_id owner, const struct sandbox_set
                          "%zu sandboxes exist and the limit is %u; remove some, or raise "
                          "max_sandboxes in the config",
                          daemon->sandbox_count, daemon->config->max_sandboxes);
+    if (quota_admit_sandboxes(daemon, owner, shape, count, err) < 0)
+        return -1;
     return sandbox_check_settings(daemon, owner, NULL, settings, err);
 }
 
@@ -61,6 +65,7 @@ static int give_machine(struct sandbox *sandbox, struct source *source, struct m
         return -1;
     sandbox_attach(sandbox, TAKE(machine), source->checkpoint, NULL);
     log_creation(sandbox);
+    usage_add(sandbox, TOTAL_SANDBOXES, !sandbox->scratch);
     return sandbox_check_alive(sandbox, err);
 }
 
@@ -97,6 +102,27 @@ static json_object *layered(json_object *under, json_object *over)
     return result;
 }
 
+static json_object *env_for(const struct source *source, const struct sandbox_change *change)
+{
+    json_object *details = source->checkpoint ? source->checkpoint->details : NULL;
+
+    return layered(json_get(details, "env", json_type_object), change->env);
+}
+
+static int approve(struct daemon *daemon, const struct caller *caller, const struct source *source,
+                   const struct sandbox_change *change, struct error *err)
+{
+    if (!approval_is_needed(daemon))
+        return 0;
+
+    json_object *request = json_object_new_object();
+    approval_put_source(request, source);
+    approval_put_change(request, change);
+    json_put(request, "env", env_for(source, change));
+    json_put(request, "network", grant_describe(change->network));
+    return approval_ask(daemon, caller, "create", NULL, request, err);
+}
+
 struct sandbox *sandbox_create(struct daemon *daemon, const struct caller *caller,
                                const struct source_request *request,
                                const struct sandbox_change *change, struct error *err)
@@ -110,16 +136,16 @@ struct sandbox *sandbox_create(struct daemon *daemon, const struct caller *calle
 
     /* Admitted twice: at once, to refuse quickly, and again when nothing can come between. */
     if (source_resolve(&source, daemon, caller, request, err) < 0 ||
-        admit(daemon, caller->owner, &settings, 1, err) < 0 ||
+        admit(daemon, caller->owner, &settings, &source.shape, 1, err) < 0 ||
+        approve(daemon, caller, &source, change, err) < 0 ||
         source_prepare(&source, daemon, err) < 0)
         return NULL;
 
     AUTO_MACHINE struct machine *pooled =
-        source.disk_only ? NULL : pools_take(daemon, source.checkpoint);
-    AUTO_JSON json_object *env =
-        layered(json_get(source.checkpoint->details, "env", json_type_object), change->env);
+        source.disk_only ? NULL : pools_take(daemon, caller->owner, source.checkpoint);
+    AUTO_JSON json_object *env = env_for(&source, change);
     settings.env = env;
-    if (admit(daemon, caller->owner, &settings, 1, err) < 0)
+    if (admit(daemon, caller->owner, &settings, &source.shape, 1, err) < 0)
         return NULL;
 
     AUTO_SANDBOX struct sandbox *sandbox =
@@ -133,7 +159,7 @@ struct sandbox *sandbox_create_scratch(struct sandbox *like, struct checkpoint *
     const struct sandbox_settings settings = {0};
     AUTO_SOURCE struct source source = {0};
 
-    if (admit(like->daemon, like->owner, &settings, 1, err) < 0)
+    if (admit(like->daemon, like->owner, &settings, &checkpoint->shape, 1, err) < 0)
         return NULL;
     source_from_checkpoint(&source, checkpoint, disk_only);
 
@@ -205,7 +231,7 @@ struct sandbox **sandbox_fork(struct sandbox *parent, size_t count,
     settings.name[0] = '\0';
     settings.env = env;
     settings.labels = labels;
-    if (admit(daemon, parent->owner, &settings, count, err) < 0)
+    if (admit(daemon, parent->owner, &settings, &parent->shape, count, err) < 0)
         return NULL;
 
     /* Each child is admitted as it starts. This spares the parent a save that would be in vain. */
@@ -214,7 +240,7 @@ struct sandbox **sandbox_fork(struct sandbox *parent, size_t count,
         return NULL;
 
     AUTO_CHECKPOINT struct checkpoint *point = sandbox_fork_point(parent, err);
-    if (!point || admit(daemon, parent->owner, &settings, count, err) < 0)
+    if (!point || admit(daemon, parent->owner, &settings, &point->shape, count, err) < 0)
         return NULL;
 
     /* The parent's may have changed during the save. */

@@ -4,7 +4,9 @@
 #include "base/fiber.h"
 #include "config/config.h"
 #include "daemon/network/outside.h"
+#include "daemon/users/audit.h"
 #include "daemon/users/caller.h"
+#include "daemon/users/ledger.h"
 #include "jail/cgroup.h"
 #include "store/store.h"
 
@@ -41,6 +43,8 @@ struct daemon {
     LIST_HEAD(, template_build) template_builds;
     TAILQ_HEAD(, pool) pools;
     LIST_HEAD(, lease) leases;
+    struct ledgers ledgers;
+    struct audit_queue audit;
 
     /* Background work waits until requests leave it a quiet moment. */
     size_t urgent_jobs;

@@ -9,6 +9,7 @@
 #include "daemon/release.h"
 #include "daemon/sandbox_row.h"
 #include "daemon/source.h"
+#include "daemon/users/quota.h"
 #include "store/events.h"
 
 /* The static functions here expect the sandbox's lock to be held. */
@@ -30,8 +31,12 @@ static int relaunch(struct sandbox *sandbox, struct checkpoint *base, bool disk_
         .returns = true,
         .replaces = sandbox->machine && !sandbox->machine->dead,
     };
-    AUTO_MACHINE struct machine *machine = machine_launch(sandbox->daemon, &launch, err);
+    AUTO_RESERVATION struct reservation reservation = {0};
 
+    if (quota_reserve_wake(&reservation, sandbox, err) < 0)
+        return -1;
+
+    AUTO_MACHINE struct machine *machine = machine_launch(sandbox->daemon, &launch, err);
     if (!machine)
         return -1;
     if (sandbox->expires_ms == 0)
@@ -191,6 +196,11 @@ static struct checkpoint *keep(struct sandbox *sandbox, const char *name, unsign
 
 struct checkpoint *sandbox_checkpoint(struct sandbox *sandbox, const char *name, struct error *err)
 {
+    AUTO_RESERVATION struct reservation reservation = {0};
+
+    if (quota_reserve_stored(&reservation, sandbox->daemon, sandbox->owner, QUOTA_CHECKPOINTS,
+                             err) < 0)
+        return NULL;
     return keep(sandbox, name, 0, err);
 }
 
@@ -277,6 +287,7 @@ static void swap_make(struct sandbox *sandbox, struct source *other)
 {
     struct source own = {.image = sandbox->image, .shape = sandbox->shape};
 
+    usage_read_meter(sandbox);
     sandbox->image = other->image;
     sandbox->shape = other->shape;
     other->image = own.image;
@@ -291,6 +302,9 @@ int sandbox_rollback(struct sandbox *sandbox, struct checkpoint *checkpoint, str
 
     if (sandbox->state == SANDBOX_REMOVED)
         return sandbox_check_alive(sandbox, err);
+    if (checkpoint_check_sharing(sandbox->daemon, checkpoint, sandbox->owner, err) < 0 ||
+        quota_admit_shape(sandbox, &checkpoint->shape, err) < 0)
+        return -1;
     source_from_checkpoint(&source, checkpoint, false);
     swap_make(sandbox, &source);
     if (relaunch(sandbox, checkpoint, false, "the sandbox was rolled back", err) < 0) {

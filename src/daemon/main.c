@@ -25,7 +25,10 @@
 #include "daemon/release.h"
 #include "daemon/reload.h"
 #include "daemon/templates.h"
+#include "daemon/users/host.h"
+#include "daemon/users/usage.h"
 #include "emulator/emulator.h"
+#include "host/accounts.h"
 #include "host/probe.h"
 #include "host/service.h"
 
@@ -175,7 +178,10 @@ static int serve(struct program *program, struct error *err)
 {
     struct daemon *daemon = &program->daemon;
 
-    if (open_daemon(daemon, &program->config, err) < 0 || recovery_start(daemon, err) < 0)
+    if (open_daemon(daemon, &program->config, err) < 0)
+        return -1;
+    usage_start(daemon);
+    if (recovery_start(daemon, err) < 0)
         return -1;
     templates_prune(daemon);
     pools_start(daemon);
@@ -193,6 +199,8 @@ static int serve(struct program *program, struct error *err)
              daemon->sandbox_count);
 
     int result = recovery_stop(daemon, hibernate, err);
+    usage_stop(daemon);
+    audit_flush(daemon);
     store_close(daemon->store);
     return result;
 }
@@ -216,6 +224,8 @@ static int set_up(struct program *program, int argc, char **argv, struct error *
 
     umask(0077);
     make_room_for_descriptors();
+    if (config_is_inside_emulator(argc, argv))
+        accounts_delegate(outside_find_account);
     if (service_open(&program->listener_fd, err) < 0 || reload_read(config, argc, argv, err) < 0)
         return -1;
     if (config->only_check)
@@ -223,12 +233,16 @@ static int set_up(struct program *program, int argc, char **argv, struct error *
     log_set_level(config->log_level);
     log_set_format(config->log_format);
     if (lock_state(config->state_dir, err) < 0 || choose_accel(program, err) < 0 ||
+        users_prepare_host(config, program->emulates, err) < 0 ||
         (program->signal_fd = catch_signals(err)) < 0)
         return -1;
     program->socket_was_passed = program->listener_fd >= 0;
     if (!program->socket_was_passed)
         program->listener_fd = listen_for_clients(config->socket_path, err);
-    return program->listener_fd < 0 ? -1 : 0;
+    if (program->listener_fd < 0)
+        return -1;
+    users_open_socket(config);
+    return 0;
 }
 
 int main(int argc, char **argv)

@@ -9,6 +9,7 @@ enum rank {
     NO_MATCH,
     ID_PREFIX,
     OTHERS_NAME,
+    PUBLISHED_NAME,
     OWN_NAME,
     WHOLE_ID
 };
@@ -34,12 +35,14 @@ int name_check(const char *kind, const char *name, struct error *err)
 static enum rank rank_of(const struct search *search, owner_id owner, const struct id *id,
                          const char *name)
 {
-    if (search->reference[0] == '\0' || !caller_may_see(search->caller, owner))
+    if (search->reference[0] == '\0' || !caller_may_use(search->caller, owner))
         return NO_MATCH;
     if (strcmp(search->reference, id->text) == 0)
         return WHOLE_ID;
     if (strcmp(search->reference, name) == 0)
-        return owner == search->caller->owner ? OWN_NAME : OTHERS_NAME;
+        return owner == search->caller->owner ? OWN_NAME
+               : owner == OWNER_EVERYONE      ? PUBLISHED_NAME
+                                              : OTHERS_NAME;
     return text_starts_with(id->text, search->reference) ? ID_PREFIX : NO_MATCH;
 }
 
@@ -61,6 +64,11 @@ void *search_result(const struct search *search, const char *kind, const char *l
     if (!search->best)
         error_set(err, ERROR_NOT_FOUND, "%s \"%.80s\" not found; see \"%s\"", kind,
                   search->reference, listing);
+    else if (search->ambiguous && search->rank == OTHERS_NAME)
+        error_set(err, ERROR_INVALID,
+                  "more than one owner has a %s named \"%.80s\"; say whose, as in \"hutch --owner "
+                  "user:NAME\"",
+                  kind, search->reference);
     else if (search->ambiguous)
         error_set(err, ERROR_INVALID, "more than one %s matches \"%.80s\"; give more of its id",
                   kind, search->reference);

@@ -8,7 +8,7 @@ int name_check(const char *kind, const char *name, struct error *err);
 
 /*
  * Finds the one object that a reference means. In order of preference it is an id, a name of the
- * caller's own, another's name that the caller may see, or the start of an id.
+ * caller's own, a published name, another's name that the caller may see, or the start of an id.
  */
 struct search {
     const struct caller *caller;

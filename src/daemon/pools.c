@@ -4,9 +4,12 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "daemon/checkpoints.h"
 #include "daemon/errands.h"
 #include "daemon/launch.h"
 #include "daemon/names.h"
+#include "daemon/users/approval.h"
+#include "daemon/users/quota.h"
 
 #define RECORD_KIND "pool"
 
@@ -58,11 +61,16 @@ static int add_machine(struct pool *pool, struct source *source, struct error *e
     return 0;
 }
 
+static struct caller rights_of(const struct pool *pool)
+{
+    return caller_for(pool->from_config ? caller_self().owner : pool->owner);
+}
+
 /* A name may come to mean another checkpoint or template, so it is looked up each time. */
 static int refill_once(struct pool *pool, struct error *err)
 {
     AUTO_SOURCE struct source source = {0};
-    const struct caller owner = caller_for(pool->owner);
+    const struct caller owner = rights_of(pool);
 
     if (source_resolve(&source, pool->daemon, &owner, &pool->request, err) < 0 ||
         source_prepare(&source, pool->daemon, err) < 0)
@@ -133,14 +141,16 @@ static void keep_spares(void *argument)
     }
 }
 
-struct machine *pools_take(struct daemon *daemon, const struct checkpoint *base)
+struct machine *pools_take(struct daemon *daemon, owner_id owner, const struct checkpoint *base)
 {
     struct pool *pool;
     struct pool *chosen = NULL;
     struct error err;
 
     TAILQ_FOREACH (pool, &daemon->pools, link)
-        if (pool->source.checkpoint == base && (!chosen || pool->ready > chosen->ready))
+        if (pool->source.checkpoint == base &&
+            (pool->owner == owner || pool->owner == OWNER_EVERYONE) &&
+            (!chosen || pool->ready > chosen->ready))
             chosen = pool;
     if (!chosen)
         return NULL;
@@ -248,17 +258,16 @@ static struct pool *find_dropped(struct daemon *daemon)
 void pools_follow_config(struct daemon *daemon)
 {
     const struct config *config = daemon->config;
-    owner_id self = caller_self().owner;
 
     for (struct pool *dropped; (dropped = find_dropped(daemon));)
         retire(dropped);
-    install(daemon, self, DEFAULT_POOL, &(struct source_request){0}, config->pool_size)
+    install(daemon, OWNER_EVERYONE, DEFAULT_POOL, &(struct source_request){0}, config->pool_size)
         ->from_config = true;
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct pool_config *pool = &config->pools[i];
         const struct source_request request = {pool->image, pool->checkpoint, pool->shape, false};
 
-        install(daemon, self, pool->name, &request, pool->size)->from_config = true;
+        install(daemon, OWNER_EVERYONE, pool->name, &request, pool->size)->from_config = true;
     }
 }
 
@@ -314,23 +323,46 @@ static int refuse_config_pool(const struct pool *pool, struct error *err)
         pool->name);
 }
 
+static int approve(struct daemon *daemon, const struct caller *caller, const char *name,
+                   const struct source *source, uint32_t size, struct error *err)
+{
+    json_object *request = json_object_new_object();
+
+    json_put_string(request, "name", name);
+    json_put_int(request, "size", size);
+    approval_put_source(request, source);
+    return approval_ask(daemon, caller, "pool", NULL, request, err);
+}
+
+static owner_id owner_to_set(struct daemon *daemon, const struct caller *caller, const char *name)
+{
+    bool means_published = caller_sees_all(caller) && !find_owned(daemon, caller->owner, name) &&
+                           find_owned(daemon, OWNER_EVERYONE, name);
+
+    return means_published ? OWNER_EVERYONE : caller->owner;
+}
+
 struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const char *name,
                       const struct source_request *request, uint32_t size, struct error *err)
 {
-    struct pool *existing = find_owned(daemon, caller->owner, name);
+    const struct caller rights = caller_for(owner_to_set(daemon, caller, name));
+    struct pool *existing = find_owned(daemon, rights.owner, name);
+    AUTO_RESERVATION struct reservation reservation = {0};
     bool resizes =
         !request->image && !request->checkpoint && shape_equal(&request->shape, &(struct shape){0});
     AUTO_SOURCE struct source source = {0};
 
     if (existing && existing->from_config) {
         if (resizes)
-            return install(daemon, caller->owner, name, &existing->request, size);
+            return install(daemon, rights.owner, name, &existing->request, size);
         refuse_config_pool(existing, err);
         return NULL;
     }
     if ((!existing && check_new(daemon, name, err) < 0) ||
-        source_resolve(&source, daemon, caller, existing && resizes ? &existing->request : request,
-                       err) < 0)
+        source_resolve(&source, daemon, &rights, existing && resizes ? &existing->request : request,
+                       err) < 0 ||
+        quota_reserve_pool(&reservation, daemon, rights.owner, existing, size, err) < 0 ||
+        approve(daemon, caller, name, &source, size, err) < 0)
         return NULL;
 
     /* By id, so that the pool never comes to mean something else. */
@@ -339,9 +371,9 @@ struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const 
         .checkpoint = source.is_template ? NULL : source.checkpoint->id.text,
         .shape = source.shape,
     };
-    if (store_pool(daemon, caller->owner, name, &exact, size, err) < 0)
+    if (store_pool(daemon, rights.owner, name, &exact, size, err) < 0)
         return NULL;
-    return install(daemon, caller->owner, name, &exact, size);
+    return install(daemon, rights.owner, name, &exact, size);
 }
 
 int pool_remove(struct pool *pool, struct error *err)
@@ -357,13 +389,71 @@ int pool_remove(struct pool *pool, struct error *err)
     return store_record_delete(store, RECORD_KIND, owner, name, err);
 }
 
+static int check_gift(const struct pool *pool, owner_id owner, struct error *err)
+{
+    const struct caller rights = caller_for(owner);
+    AUTO_SOURCE struct source source = {0};
+
+    if (pool->from_config)
+        return refuse_config_pool(pool, err);
+    if (find_owned(pool->daemon, owner, pool->name))
+        return error_set(err, ERROR_EXISTS, "%s already has a pool \"%s\"; remove that first",
+                         owner_text(owner).text, pool->name);
+    if (owner == OWNER_EVERYONE && !pool->daemon->config->users.share_memory)
+        return error_set(err, ERROR_CONFLICT,
+                         "a pool's guests share memory, and share_memory is off in the config");
+    if (source_resolve(&source, pool->daemon, &rights, &pool->request, err) == 0)
+        return 0;
+    if (err->code != ERROR_NOT_FOUND)
+        return -1;
+    return error_set(err, ERROR_CONFLICT, "publish the %s of pool \"%s\" first",
+                     pool->request.checkpoint ? "checkpoint" : "image", pool->name);
+}
+
+/* The pool keeps its guests. Its old record goes last, so a crash leaves two pools and not none. */
+struct pool *pool_give(struct pool *pool, owner_id owner, struct error *err)
+{
+    struct daemon *daemon = pool->daemon;
+    AUTO_FREE char *name = alloc_string(pool->name);
+    owner_id before = pool->owner;
+
+    if (owner == before)
+        return pool;
+    if (check_gift(pool, owner, err) < 0 ||
+        store_pool(daemon, owner, name, &pool->request, pool->size, err) < 0)
+        return NULL;
+
+    pool = find_owned(daemon, before, name);
+    if (pool && !find_owned(daemon, owner, name)) {
+        pool->owner = owner;
+        fiber_signal_raise(&daemon->pools_changed);
+        if (store_record_delete(daemon->store, RECORD_KIND, before, name, err) < 0)
+            return NULL;
+    } else if (!find_owned(daemon, owner, name)) {
+        store_record_delete(daemon->store, RECORD_KIND, owner, name, err);
+    }
+    if (!(pool = find_owned(daemon, owner, name)))
+        error_set(err, ERROR_NOT_FOUND, "pool \"%s\" was removed meanwhile", name);
+    return pool;
+}
+
+static bool may_use(const struct pool *pool, const struct checkpoint *checkpoint)
+{
+    const struct caller rights = rights_of(pool);
+    struct error ignored;
+
+    return checkpoint->kept && caller_may_use(&rights, checkpoint->owner) &&
+           checkpoint_check_sharing(pool->daemon, checkpoint, rights.owner, &ignored) == 0;
+}
+
 static struct pool *find_made_of(struct daemon *daemon, const struct checkpoint *checkpoint)
 {
     struct pool *pool;
 
     TAILQ_FOREACH (pool, &daemon->pools, link)
-        if (pool->from_config ? pool->source.checkpoint == checkpoint
-                              : same_text(pool->request.checkpoint, checkpoint->id.text))
+        if ((pool->from_config ? pool->source.checkpoint == checkpoint
+                               : same_text(pool->request.checkpoint, checkpoint->id.text)) &&
+            !may_use(pool, checkpoint))
             break;
     return pool;
 }
@@ -384,7 +474,7 @@ void pools_forget_checkpoint(struct daemon *daemon, const struct checkpoint *che
 
 bool pools_ready(struct daemon *daemon, const char **failure)
 {
-    const struct pool *pool = find_owned(daemon, caller_self().owner, DEFAULT_POOL);
+    const struct pool *pool = find_owned(daemon, OWNER_EVERYONE, DEFAULT_POOL);
     bool ready = pool && pool->source.checkpoint;
 
     *failure = !ready && pool && pool->failure.code != ERROR_NONE ? pool->failure.message : NULL;

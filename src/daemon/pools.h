@@ -1,6 +1,7 @@
 /*
- * Pools: guests that were restored ahead of time, and wait paused. A create takes one from any pool
- * that holds the very checkpoint that it would restore. Each pool has a fiber that refills it.
+ * Pools: guests that were restored ahead of time, and wait paused. A create takes one from a pool
+ * that is its owner's or published, and holds the very checkpoint that it would restore. Each pool
+ * has a fiber that refills it.
  */
 #pragma once
 
@@ -17,7 +18,7 @@ struct pool {
     struct daemon *daemon;
     char name[NAME_SIZE];
     owner_id owner;
-    bool from_config;
+    bool from_config; /* such a pool is published, and is filled with the daemon's user's rights */
     struct source_request request; /* its strings are the pool's own */
     uint32_t size;
 
@@ -38,13 +39,13 @@ void pools_start(struct daemon *daemon);
 void pools_follow_config(struct daemon *daemon);
 
 /* A running machine that was restored from `base`, or NULL. Its guest bears the machine's id. */
-struct machine *pools_take(struct daemon *daemon, const struct checkpoint *base);
+struct machine *pools_take(struct daemon *daemon, owner_id owner, const struct checkpoint *base);
 
 /* Pools are borrowed until the next wait. */
 struct pool *pool_find(struct daemon *daemon, const struct caller *caller, const char *name,
                        struct error *err);
 
-/* Makes the pool, or changes the caller's pool of that name. */
+/* Makes the pool, or changes the caller's pool of that name: for an admin, else a published one. */
 struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const char *name,
                       const struct source_request *request, uint32_t size, struct error *err);
 int pool_remove(struct pool *pool, struct error *err);
@@ -52,6 +53,10 @@ int pool_remove(struct pool *pool, struct error *err);
 /* Drops every waiting guest. The pools fill again when there is room. */
 void pools_empty(struct daemon *daemon);
 
+/* Publishes it, or takes it back. */
+struct pool *pool_give(struct pool *pool, owner_id owner, struct error *err);
+
+/* For one that was removed or has changed hands: ends the pools that may not use it any more. */
 void pools_forget_checkpoint(struct daemon *daemon, const struct checkpoint *checkpoint);
 
 /* Whether the default template exists, so that a create need not boot. If not, maybe a reason. */

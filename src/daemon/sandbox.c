@@ -33,6 +33,7 @@ bool sandbox_move(struct sandbox *sandbox, enum sandbox_state state)
 {
     if (!(moves_from[sandbox->state] & 1U << state))
         return false;
+    usage_read_meter(sandbox);
     sandbox->state = state;
     if (state == SANDBOX_RUNNING)
         sandbox->last_used_ms = clock_now_ms();
@@ -83,6 +84,7 @@ void sandbox_release(struct sandbox **sandbox)
     json_cleanup(&released->settings.labels);
     json_cleanup(&released->settings.network);
     json_cleanup(&released->traffic.denials);
+    json_cleanup(&released->trail.seen);
     json_cleanup(&released->image);
     free(released);
 }
@@ -242,6 +244,7 @@ void sandbox_attach(struct sandbox *sandbox, struct machine *machine, struct che
     AUTO_MACHINE struct machine *old = sandbox->machine;
 
     if (old) {
+        usage_read_meter(sandbox);
         old->on_death = NULL;
         machine_kill(old, ERROR_CONFLICT, reason);
     }

@@ -9,6 +9,7 @@
 #include "daemon/daemon.h"
 #include "daemon/network/traffic.h"
 #include "daemon/settings.h"
+#include "daemon/users/usage.h"
 
 /* As JSON. */
 enum {
@@ -43,6 +44,8 @@ struct sandbox {
     bool base_is_older;      /* a power cut took its state, and it has not been restarted since */
     struct machine *machine; /* stays after a crash, for its disk and console */
     struct traffic traffic;
+    struct meter meter;
+    struct audit_trail trail;
 
     struct fiber_lock lock;          /* held while it moves between states */
     struct fiber_lock storing;       /* orders the writes of its row */

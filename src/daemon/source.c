@@ -37,6 +37,8 @@ static int resolve_checkpoint(struct source *source, struct daemon *daemon,
     const struct shape *saved = &checkpoint->shape;
     source_from_checkpoint(source, checkpoint, request->disk_only);
     source->shape = shape_over(&request->shape, saved);
+    if (!source->disk_only && checkpoint_check_sharing(daemon, checkpoint, caller->owner, err) < 0)
+        return -1;
     if (!source->disk_only && !shape_equal(&source->shape, saved))
         return error_set(err, ERROR_INVALID,
                          "checkpoint %s has %u vCPU, %u MiB of memory and %u MiB of disk; other "

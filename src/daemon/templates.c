@@ -8,7 +8,7 @@
 #include "daemon/images.h"
 #include "daemon/launch.h"
 
-#define RECORD_KIND "template"
+#define RECORD_KIND TEMPLATE_RECORD_KIND
 
 /* One of an odd size, or of one user's, is made again if it is needed after this long. */
 #define ODD_SIZE_LIFETIME_MS (MS_PER_S * 60 * 60 * 24 * 30)

@@ -6,6 +6,8 @@
 
 #include "daemon/daemon.h"
 
+#define TEMPLATE_RECORD_KIND "template"
+
 /* Fills the guest's caches with what most first commands need, for all clones to share. */
 #define TEMPLATE_WARM_UP                                                                           \
     "for program in /usr/bin/*; do test -x \"$program\"; done; "                                   \

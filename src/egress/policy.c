@@ -81,10 +81,10 @@ static void encode_level(const struct egress_policy *policy, struct buffer *reco
 void egress_policy_encode(const struct egress_policy *policy, struct buffer *record)
 {
     encode_level(policy, record);
-    if (policy->ceiling) {
+    for (const struct egress_policy *level = policy->ceiling; level; level = level->ceiling) {
         size_t begun = wire_begin(record, TAG_CEILING);
 
-        encode_level(policy->ceiling, record);
+        encode_level(level, record);
         wire_end(record, begun);
     }
 }
@@ -124,13 +124,18 @@ static int decode_level(struct egress_policy *policy, struct bytes record, struc
 int egress_policy_decode(struct egress_policy *policy, struct bytes record, struct error *err)
 {
     AUTO_POLICY struct egress_policy decoded = {0};
-    struct bytes ceiling;
+    struct egress_policy *top = &decoded;
+    struct wire_field field;
 
     if (decode_level(&decoded, record, err) < 0)
         return -1;
-    if (wire_find(record, TAG_CEILING, &ceiling)) {
-        decoded.ceiling = NEW(struct egress_policy);
-        if (decode_level(decoded.ceiling, ceiling, err) < 0)
+    for (size_t ceilings = 0; wire_next(&record, &field);) {
+        if (field.tag != TAG_CEILING)
+            continue;
+        if (++ceilings > EGRESS_MAX_CEILINGS)
+            return error_set(err, ERROR_INVALID, "the network policy has too many ceilings");
+        top = top->ceiling = NEW(struct egress_policy);
+        if (decode_level(top, field.value, err) < 0)
             return -1;
     }
     *policy = decoded;
@@ -149,8 +154,7 @@ static void drop_ceiling(struct egress_policy *policy)
 {
     if (!policy->ceiling)
         return;
-    free_rules(&policy->ceiling->allow);
-    free_rules(&policy->ceiling->deny);
+    egress_policy_free(policy->ceiling);
     free(TAKE(policy->ceiling));
 }
 
@@ -172,6 +176,16 @@ void egress_policy_set_ceiling(struct egress_policy *policy, const struct egress
     policy->ceiling = NEW(struct egress_policy);
     if (decode_level(policy->ceiling, buffer_bytes(&record), &err) < 0)
         abort(); /* a rule's own text always parses */
+}
+
+void egress_policy_add_ceiling(struct egress_policy *policy, const struct egress_policy *ceiling)
+{
+    if (ceiling->allow.count == 0 && ceiling->deny.count == 0)
+        return;
+    while (policy->ceiling)
+        policy = policy->ceiling;
+    egress_policy_set_ceiling(policy, ceiling);
+    policy->ceiling->allows_all = ceiling->allow.count == 0;
 }
 
 /* Any two rules' hosts are apart, or else one holds the other's. */
@@ -216,11 +230,13 @@ static bool leaves_some_of(const struct egress_policy *ceiling, const struct egr
 
 int egress_policy_check_ceiling(const struct egress_policy *policy, struct error *err)
 {
-    for (size_t i = 0; policy->ceiling && i < policy->allow.count; i++)
-        if (!leaves_some_of(policy->ceiling, &policy->allow.items[i]))
-            return error_set(err, ERROR_DENIED,
-                             "the rule \"%s\" is outside the ceiling that the operator has set on "
-                             "network access",
-                             policy->allow.items[i].text);
+    for (const struct egress_policy *level = policy->ceiling; level; level = level->ceiling)
+        for (size_t i = 0; i < policy->allow.count; i++)
+            if (!leaves_some_of(level, &policy->allow.items[i]))
+                return error_set(
+                    err, ERROR_DENIED,
+                    "the rule \"%s\" is outside the ceiling that the operator has set on "
+                    "network access",
+                    policy->allow.items[i].text);
     return 0;
 }

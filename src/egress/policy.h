@@ -2,7 +2,7 @@
  * A sandbox's network policy, and its verdicts. The gateway and the broker both judge by it.
  *
  * What no rule allows is denied, and a deny rule beats any allow rule. A zeroed policy allows
- * nothing. A policy may have a ceiling, which must allow a thing too.
+ * nothing. A policy may have a ceiling, and that another, which must all allow a thing too.
  */
 #pragma once
 
@@ -11,7 +11,8 @@
 #define AUTO_POLICY AUTO(egress_policy_free)
 
 enum {
-    EGRESS_MAX_RULES = 1024
+    EGRESS_MAX_RULES = 1024,
+    EGRESS_MAX_CEILINGS = 2, /* the operator's on all, and that on the owner */
 };
 
 struct egress_rules {
@@ -51,8 +52,11 @@ json_object *egress_rules_to_json(const struct egress_rules *rules);
 /* Allows a secret's "HOST[:PORT]", by an implied rule. */
 int egress_policy_imply(struct egress_policy *policy, const char *host, struct error *err);
 
-/* Keeps a copy of `ceiling`. */
+/* Keeps a copy of `ceiling`, in place of all that it had. */
 void egress_policy_set_ceiling(struct egress_policy *policy, const struct egress_policy *ceiling);
+
+/* Keeps a copy of another one, unless it has no rules. Without allow rules it only denies. */
+void egress_policy_add_ceiling(struct egress_policy *policy, const struct egress_policy *ceiling);
 
 /* ERROR_DENIED names an allow rule of which the ceiling leaves nothing. Others are just narrowed.
  */

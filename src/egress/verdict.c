@@ -185,7 +185,7 @@ struct egress_verdict egress_judge_target(const struct egress_policy *policy,
 {
     struct egress_verdict verdict = judge_target(policy, target);
 
-    return policy->ceiling ? under(verdict, judge_target(policy->ceiling, target)) : verdict;
+    return policy->ceiling ? under(verdict, egress_judge_target(policy->ceiling, target)) : verdict;
 }
 
 struct egress_verdict egress_judge_address(const struct egress_policy *policy,
@@ -197,7 +197,7 @@ struct egress_verdict egress_judge_address(const struct egress_policy *policy,
 
     if (!policy->ceiling)
         return verdict;
-    return under(verdict, judge_address(policy->ceiling, target, address, origin));
+    return under(verdict, egress_judge_address(policy->ceiling, target, address, origin));
 }
 
 struct egress_verdict egress_judge_request(const struct egress_policy *policy,
@@ -209,9 +209,9 @@ struct egress_verdict egress_judge_request(const struct egress_policy *policy,
     request.path_is_clear = egress_path_read(&request.path, path);
 
     struct egress_verdict verdict = judge_request(policy, target, &request);
-    if (!policy->ceiling)
-        return verdict;
-    return under(verdict, judge_request(policy->ceiling, target, &request));
+    while ((policy = policy->ceiling))
+        verdict = under(verdict, judge_request(policy, target, &request));
+    return verdict;
 }
 
 char *egress_verdict_explain(const struct egress_verdict *verdict)

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "store/janitor.h"
+#include "store/owned.h"
 
 static void queue_row(const struct checkpoint *checkpoint)
 {
@@ -262,6 +263,27 @@ int store_keep(struct store *store, struct checkpoint *checkpoint, const char *n
     }
     note_durable(held);
     return 0;
+}
+
+int store_give(struct store *store, struct checkpoint *checkpoint, owner_id owner,
+               struct error *err)
+{
+    AUTO_CHECKPOINT struct checkpoint *held = checkpoint_hold(checkpoint);
+
+    FIBER_LOCKED(&stored(held)->keep_lock);
+    owner_id before = held->owner;
+    if (!held->kept)
+        return error_set(err, ERROR_NOT_FOUND, "checkpoint %s was removed", held->id.text);
+
+    held->owner = owner;
+    if (check_name(store, held, held->name, err) == 0) {
+        queue_row(held);
+        if (catalog_sync(store->catalog, err) == 0)
+            return 0;
+    }
+    held->owner = before;
+    queue_row(held);
+    return -1;
 }
 
 int store_forget(struct store *store, struct checkpoint *checkpoint, struct error *err)

@@ -11,6 +11,7 @@
 #include "cli/commands/commands.h"
 #include "cli/lineage.h"
 #include "cli/output.h"
+#include "cli/owners.h"
 #include "cli/progress.h"
 #include "cli/table.h"
 #include "cli/units.h"
@@ -161,6 +162,7 @@ static int list(struct invocation *call, struct error *err)
         table_add(&table,
                   units_relative(json_get_string(item, "created_at"), clock_wall_ms()).text);
     }
+    owners_add_column(&table, checkpoints);
     table_print(&table, call_flag(call, "quiet"));
     return 0;
 }

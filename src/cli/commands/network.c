@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/output.h"
+#include "cli/owners.h"
 #include "cli/table.h"
 
 #define UTF8_BOM "\xef\xbb\xbf"
@@ -283,6 +284,7 @@ static int list(struct invocation *call, struct error *err)
         table_add_members(&table, secret, "name,updated_at");
         table_add(&table, buffer_string(&text));
     }
+    owners_add_column(&table, secrets);
     if (secrets && call->json)
         output_json_list("secrets", secrets);
     else if (secrets)

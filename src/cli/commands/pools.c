@@ -1,6 +1,7 @@
 /* Pools of sandboxes that are restored ahead of time. */
 #include "cli/commands/commands.h"
 #include "cli/output.h"
+#include "cli/owners.h"
 #include "cli/table.h"
 #include "cli/units.h"
 
@@ -26,6 +27,7 @@ static int list(struct invocation *call, struct error *err)
         if (json_get_string(pool, "error"))
             output_note("pool %s: %s", output_member(pool, "name"), output_member(pool, "error"));
     }
+    owners_add_column(&table, pools);
     table_print(&table, call_flag(call, "quiet"));
     return 0;
 }

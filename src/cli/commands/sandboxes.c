@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "cli/commands/commands.h"
 #include "cli/output.h"
+#include "cli/owners.h"
 #include "cli/progress.h"
 #include "cli/table.h"
 #include "cli/units.h"
@@ -121,6 +122,7 @@ static int ls(struct invocation *call, struct error *err)
         table_add(&table,
                   units_relative(json_get_string(sandbox, "expires_at"), clock_wall_ms()).text);
     }
+    owners_add_column(&table, sandboxes);
     table_print(&table, call_flag(call, "quiet"));
     return 0;
 }

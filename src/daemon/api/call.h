@@ -21,6 +21,7 @@ enum route_flags {
     ROUTE_IDEMPOTENT = 1 << 2, /* a repeated Idempotency-Key gets the first successful reply */
     ROUTE_ADMIN = 1 << 3,
     ROUTE_SLOW_BODY = 1 << 4, /* its raw body may pause for any length of time */
+    ROUTE_QUIET = 1 << 5, /* it is not audited as a request: it has its own record, or is noise */
 };
 
 /*

@@ -40,7 +40,7 @@ static int list(struct call *call, struct error *err)
         (reference && sandbox_identify(call->daemon, &call->caller, reference, &sandbox, err) < 0))
         return -1;
     TAILQ_FOREACH (checkpoint, store_checkpoints(call->daemon->store), link)
-        if (checkpoint->kept && caller_may_see(&call->caller, checkpoint->owner) &&
+        if (checkpoint->kept && caller_may_use(&call->caller, checkpoint->owner) &&
             (!reference || id_equal(&checkpoint->sandbox, &sandbox)))
             page_offer(&page, checkpoint->created_ms, &checkpoint->id, checkpoint);
     return page_reply(&page, call, "checkpoints", view_listed);
@@ -57,7 +57,10 @@ static int remove_checkpoint(struct call *call, struct error *err)
 {
     AUTO_CHECKPOINT struct checkpoint *checkpoint = named_in_path(call, err);
 
-    return checkpoint ? checkpoint_remove(call->daemon, checkpoint, err) : -1;
+    if (!checkpoint || caller_check_may_change(&call->caller, checkpoint->owner, "checkpoint",
+                                               call->parameters[0], err) < 0)
+        return -1;
+    return checkpoint_remove(call->daemon, checkpoint, err);
 }
 
 struct download {

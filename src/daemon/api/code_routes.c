@@ -96,7 +96,7 @@ static int delete_context(struct call *call, struct error *err)
 }
 
 const struct route code_routes[] = {
-    {"POST", "/v1/sandboxes/{id}/code", post_code, ROUTE_SANDBOX | ROUTE_JSON, NULL},
+    {"POST", "/v1/sandboxes/{id}/code", post_code, ROUTE_SANDBOX | ROUTE_JSON | ROUTE_QUIET, NULL},
     {"GET", "/v1/sandboxes/{id}/contexts", get_contexts, ROUTE_SANDBOX, NULL},
     {"DELETE", "/v1/sandboxes/{id}/contexts/{name}", delete_context, ROUTE_SANDBOX, NULL},
     {0},

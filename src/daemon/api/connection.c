@@ -6,24 +6,14 @@
 #include "base/pace.h"
 #include "daemon/api/exchange.h"
 #include "daemon/api/router.h"
+#include "daemon/users/peer.h"
 
 struct connection {
     const struct service *service;
-    struct caller caller;
+    struct peer peer;
     struct stream stream;
     struct http_reader reader;
 };
-
-static int identify(int fd, struct caller *caller, struct error *err)
-{
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
-
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
-        return error_errno(err, "finding out who the client is");
-    *caller = (struct caller){peer.uid, peer.uid, owner_is_operator(peer.uid)};
-    return 0;
-}
 
 /* False if the client left, or stayed silent for too long. */
 static bool await_request(struct connection *connection)
@@ -57,6 +47,21 @@ static int read_head(struct call *call, struct error *err)
     return 0;
 }
 
+static int find_caller(const struct peer *peer, struct call *call, struct error *err)
+{
+    const struct users_config *config = &call->daemon->config->users;
+
+    /* A stranger gets no record, or anyone on the host could crowd the others out of the log. */
+    if (peer_admit(peer, config, err) < 0) {
+        call->exchange->last = true;
+        return -1;
+    }
+    if (peer_act(peer, config, call_header(call, OWNER_HEADER), &call->caller, err) == 0)
+        return 0;
+    call_audit(call, NULL, err);
+    return -1;
+}
+
 /* Answers one request, with `refusal` if that is set. Returns whether another may follow. */
 static bool answer(struct connection *connection, const struct error *refusal)
 {
@@ -71,7 +76,6 @@ static bool answer(struct connection *connection, const struct error *refusal)
     };
     struct call call = {
         .daemon = service->daemon,
-        .caller = connection->caller,
         .client_fd = connection->stream.fd,
         .exchange = &exchange,
     };
@@ -80,7 +84,8 @@ static bool answer(struct connection *connection, const struct error *refusal)
 
     service->daemon->last_request_ms = clock_now_ms();
     if (!refusal &&
-        (read_head(&call, &err) < 0 || router_dispatch(service->tables, &call, &err) < 0))
+        (read_head(&call, &err) < 0 || find_caller(&connection->peer, &call, &err) < 0 ||
+         router_dispatch(service->tables, &call, &err) < 0))
         failure = &err;
     call_finish(&call, failure);
     service->daemon->last_request_ms = clock_now_ms();
@@ -110,13 +115,14 @@ static void run(const struct service *service, int fd, const struct error *refus
     struct error err;
 
     http_reader_init(&connection.reader, &connection.stream, HTTP_READ_REQUESTS);
-    if (identify(fd, &connection.caller, &err) < 0)
+    if (peer_identify(&connection.peer, fd, &err) < 0)
         refusal = &err;
     while (refusal || await_request(&connection))
         if (!answer(&connection, refusal)) {
             discard_input(&connection);
             break;
         }
+    peer_free(&connection.peer);
     http_reader_free(&connection.reader);
     stream_close(&connection.stream);
 }

@@ -40,7 +40,7 @@ static int send_events(struct call *call, struct id id, const struct sandbox *sa
     struct reader reader = {
         .call = call,
         .query = {.owner = call->caller.owner,
-                  .all_owners = caller_is_admin(&call->caller),
+                  .all_owners = caller_sees_all(&call->caller),
                   .sandbox = id},
         .left = UINT64_MAX,
     };
@@ -82,7 +82,7 @@ static int all_events(struct call *call, struct error *err)
 static bool has_events(struct call *call, const struct id *id)
 {
     const struct event_query query = {.owner = call->caller.owner,
-                                      .all_owners = caller_is_admin(&call->caller),
+                                      .all_owners = caller_sees_all(&call->caller),
                                       .sandbox = *id,
                                       .limit = 1};
     struct error ignored;

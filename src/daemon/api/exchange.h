@@ -44,5 +44,8 @@ struct exchange {
 /* Reads the whole body into `call->body`. */
 int call_read_json(struct call *call, struct error *err);
 
+/* Notes it in the audit log, if it belongs there. `route` and `failure` may be NULL. */
+void call_audit(const struct call *call, const struct route *route, const struct error *failure);
+
 /* Ends the reply, with `failure` unless that is NULL, and frees all that the call holds. */
 void call_finish(struct call *call, const struct error *failure);

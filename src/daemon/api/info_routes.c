@@ -8,6 +8,7 @@
 #include "daemon/guest.h"
 #include "daemon/images.h"
 #include "daemon/pools.h"
+#include "daemon/users/host.h"
 
 static void put_protection(const char *name, const char *lack, void *reply)
 {
@@ -95,6 +96,7 @@ static int info(struct call *call, struct error *err)
     json_put_array(reply, "missing_protections");
     containment_each_protection(daemon, put_protection, reply);
     capacity_describe(&capacity, json_put_object(reply, "capacity"));
+    json_put(reply, "users", users_describe_config(&daemon->config->users));
     put_defaults(json_put_object(reply, "defaults"), daemon);
     put_network(json_put_object(reply, "network"), &daemon->config->network);
     put_limits(json_put_object(reply, "limits"), daemon->config);

@@ -5,6 +5,7 @@
 #include "daemon/api/server.h"
 #include "daemon/lifecycle.h"
 #include "daemon/network/network.h"
+#include "daemon/users/approval.h"
 
 enum {
     LONGEST_HEADER_PART = 256
@@ -39,6 +40,7 @@ static int put_policy(struct call *call, struct error *err)
 
     change.network = call->body;
     if (network_field_check(call, call->sandbox->owner, change.network, err) < 0 ||
+        approval_of_change(&call->caller, call->sandbox, &change, err) < 0 ||
         sandbox_update(call->sandbox, &change, err) < 0)
         return -1;
     return get_policy(call, err);
@@ -54,6 +56,7 @@ static json_object *view_secret(const struct secret *secret)
     json_object *view = json_object_new_object();
 
     json_put_string(view, "name", secret->name);
+    json_put_string(view, "owner", owner_text(secret->owner).text);
     json_put(view, "hosts", json_object_get(secret->hosts));
     json_put_time(view, "updated_at", secret->updated_ms);
     return view;
@@ -67,7 +70,7 @@ static int list_secrets(struct call *call, struct error *err)
 
     (void)err;
     LIST_FOREACH (secret, &secrets_of(call)->all, link)
-        if (secret->owner == call->caller.owner)
+        if (caller_may_see(&call->caller, secret->owner))
             json_object_array_add(views, view_secret(secret));
     return call_reply(call, 200, reply);
 }

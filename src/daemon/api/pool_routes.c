@@ -11,7 +11,7 @@ static int list(struct call *call, struct error *err)
 
     (void)err;
     TAILQ_FOREACH (pool, &call->daemon->pools, link)
-        if (caller_may_see(&call->caller, pool->owner))
+        if (caller_may_use(&call->caller, pool->owner))
             json_object_array_add(views, view_pool(pool));
     return call_reply(call, 200, reply);
 }
@@ -45,7 +45,9 @@ static int remove_pool(struct call *call, struct error *err)
 {
     struct pool *pool = pool_find(call->daemon, &call->caller, call->parameters[0], err);
 
-    return pool ? pool_remove(pool, err) : -1;
+    if (!pool || caller_check_may_change(&call->caller, pool->owner, "pool", pool->name, err) < 0)
+        return -1;
+    return pool_remove(pool, err);
 }
 
 const struct route pool_routes[] = {

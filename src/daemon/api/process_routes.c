@@ -295,20 +295,22 @@ static int post_resize(struct call *call, struct error *err)
     return process_resize(WORKSPACE_OF(call), process, rows, columns, err);
 }
 
+enum {
+    QUIET_ACTION = ROUTE_SANDBOX | ROUTE_JSON | ROUTE_QUIET
+};
+
 const struct route process_routes[] = {
-    {"POST", "/v1/sandboxes/{id}/exec", post_exec, ROUTE_SANDBOX | ROUTE_JSON, NULL},
-    {"POST", "/v1/sandboxes/{id}/processes", post_process, ROUTE_SANDBOX | ROUTE_JSON, NULL},
+    {"POST", "/v1/sandboxes/{id}/exec", post_exec, QUIET_ACTION, NULL},
+    {"POST", "/v1/sandboxes/{id}/processes", post_process, QUIET_ACTION, NULL},
     {"GET", "/v1/sandboxes/{id}/processes", get_processes, ROUTE_SANDBOX, NULL},
     {"GET", "/v1/sandboxes/{id}/processes/{process}", get_process, ROUTE_SANDBOX, NULL},
     {"GET", "/v1/sandboxes/{id}/processes/{process}/output", get_output, ROUTE_SANDBOX,
      "stdout_offset stderr_offset follow encoding"},
     {"POST", "/v1/sandboxes/{id}/processes/{process}/input", post_input,
-     ROUTE_SANDBOX | ROUTE_SLOW_BODY, "close"},
+     ROUTE_SANDBOX | ROUTE_SLOW_BODY | ROUTE_QUIET, "close"},
     {"POST", "/v1/sandboxes/{id}/processes/{process}/signal", post_signal,
      ROUTE_SANDBOX | ROUTE_JSON, NULL},
-    {"POST", "/v1/sandboxes/{id}/processes/{process}/resize", post_resize,
-     ROUTE_SANDBOX | ROUTE_JSON, NULL},
-    {"POST", "/v1/sandboxes/{id}/processes/{process}/wait", post_wait, ROUTE_SANDBOX | ROUTE_JSON,
-     NULL},
+    {"POST", "/v1/sandboxes/{id}/processes/{process}/resize", post_resize, QUIET_ACTION, NULL},
+    {"POST", "/v1/sandboxes/{id}/processes/{process}/wait", post_wait, QUIET_ACTION, NULL},
     {0},
 };

@@ -125,8 +125,7 @@ static int run_route(const struct route *route, struct call *call, struct error 
     if (call->daemon->stopping)
         return error_set(err, ERROR_UNAVAILABLE, "the daemon is stopping");
     if (route->flags & ROUTE_ADMIN && !caller_is_admin(&call->caller))
-        return error_set(err, ERROR_DENIED, "only root and the daemon's own user may %s %s",
-                         route->method, route->path);
+        return error_set(err, ERROR_DENIED, "only an admin may %s %s", route->method, route->path);
 
     /* This comes first, since a reply is repeated even if its sandbox has gone since. */
     int replayed = route->flags & ROUTE_IDEMPOTENT ? idempotency_claim(call, err) : 0;
@@ -173,5 +172,6 @@ int router_dispatch(const struct route *const *tables, struct call *call, struct
     int64_t began_ns = clock_now_ns();
     int result = run_route(route, call, err);
     observe(route, call, clock_now_ns() - began_ns, result < 0 ? err : NULL);
+    call_audit(call, route, result < 0 ? err : NULL);
     return result;
 }

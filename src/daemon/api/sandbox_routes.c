@@ -11,6 +11,7 @@
 #include "daemon/create.h"
 #include "daemon/errands.h"
 #include "daemon/lifecycle.h"
+#include "daemon/users/approval.h"
 
 enum isolation {
     ISOLATION_EMULATED,
@@ -70,9 +71,8 @@ static int create(struct call *call, struct error *err)
                          "\"isolation\" asks for hardware, and this daemon's is emulated; "
                          "\"hutch doctor\" says why");
 
-    AUTO_SANDBOX struct sandbox *sandbox =
-        sandbox_create(call->daemon, &call->caller, &request, &change, err);
-    return sandbox ? call_reply(call, 201, view_sandbox(sandbox)) : -1;
+    call->sandbox = sandbox_create(call->daemon, &call->caller, &request, &change, err);
+    return call->sandbox ? call_reply(call, 201, view_sandbox(call->sandbox)) : -1;
 }
 
 /* A filter is KEY or KEY=VALUE. */
@@ -140,6 +140,7 @@ static int update(struct call *call, struct error *err)
     };
 
     if (read_change(call, fields, &change, err) < 0 ||
+        approval_of_change(&call->caller, call->sandbox, &change, err) < 0 ||
         sandbox_update(call->sandbox, &change, err) < 0)
         return -1;
     return reply_with_sandbox(call);
@@ -160,7 +161,8 @@ static int fork_children(struct call *call, struct error *err)
         {0},
     };
 
-    if (read_change(call, fields, &change, err) < 0)
+    if (read_change(call, fields, &change, err) < 0 ||
+        approval_of_fork(&call->caller, call->sandbox, count, &change, err) < 0)
         return -1;
 
     AUTO_SANDBOXES struct sandbox **children = sandbox_fork(call->sandbox, count, &change, err);
@@ -184,7 +186,8 @@ static int roll_back(struct call *call, struct error *err)
 
     AUTO_CHECKPOINT struct checkpoint *checkpoint =
         checkpoint_find(call->daemon, &call->caller, reference, err);
-    if (!checkpoint || sandbox_rollback(call->sandbox, checkpoint, err) < 0)
+    if (!checkpoint || approval_of_rollback(&call->caller, call->sandbox, checkpoint, err) < 0 ||
+        sandbox_rollback(call->sandbox, checkpoint, err) < 0)
         return -1;
     return reply_with_sandbox(call);
 }

@@ -15,6 +15,7 @@ extern const struct route metrics_routes[];
 extern const struct route sandbox_routes[];
 extern const struct route checkpoint_routes[];
 extern const struct route pool_routes[];
+extern const struct route owner_routes[];
 extern const struct route lease_routes[];
 extern const struct route event_routes[];
 extern const struct route process_routes[];

@@ -14,6 +14,7 @@ json_object *view_sandbox(const struct sandbox *sandbox)
 
     json_put_string(view, "id", sandbox->id.text);
     json_put_optional(view, "name", settings->name);
+    json_put_string(view, "owner", owner_text(sandbox->owner).text);
     json_put_string(view, "state", sandbox_state_names[state]);
     json_put_string(view, "isolation", daemon_isolation(sandbox->daemon));
     json_put_string(view, "image", json_get_string(sandbox->image, "name"));
@@ -44,6 +45,7 @@ json_object *view_checkpoint(const struct checkpoint *checkpoint)
 
     json_put_string(view, "id", checkpoint->id.text);
     json_put_optional(view, "name", checkpoint->name);
+    json_put_string(view, "owner", owner_text(checkpoint->owner).text);
     json_put_optional(view, "parent", checkpoint->parent.text);
     json_put_optional(view, "sandbox", checkpoint->sandbox.text);
     json_put_string(view, "image", json_get_string(image, "name"));
@@ -70,6 +72,7 @@ json_object *view_pool(const struct pool *pool)
     json_object *view = json_object_new_object();
 
     json_put_string(view, "name", pool->name);
+    json_put_string(view, "owner", owner_text(pool->owner).text);
     json_put_string(view, "image", request->checkpoint ? NULL : image);
     json_put_string(view, "checkpoint", request->checkpoint);
     shape_to_json(view, pool->source.checkpoint ? &pool->source.shape : &shape);

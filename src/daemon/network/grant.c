@@ -96,6 +96,7 @@ static int compile(json_object *grant, const struct grant_scope *scope, bool len
     if (add_rules(&policy->deny, list_of(grant, "deny"), scope->config, false, err) < 0)
         return error_wrap(err, "\"deny\"");
     network_config_limit(scope->config, policy);
+    egress_policy_add_ceiling(policy, &scope->ceiling);
     return add_secret_hosts(policy, grant, scope, lenient, err);
 }
 

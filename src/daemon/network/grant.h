@@ -19,7 +19,8 @@ struct grant_scope {
     const struct network_config *config;
     const struct secrets *secrets;
     owner_id owner;
-    bool by_operator; /* the owner is root or the daemon's own user */
+    bool by_operator;             /* the owner is root or the daemon's own user */
+    struct egress_policy ceiling; /* the owner's; borrowed */
 };
 
 /* Checks one that a user asks for, and rewrites its rules in their normal form. */

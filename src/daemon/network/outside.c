@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/unix.h"
 #include "broker/link.h"
+#include "broker/operator.h"
 #include "daemon/daemon.h"
 #include "daemon/network/private.h"
 #include "emulator/protocol.h"
@@ -33,6 +34,31 @@ int outside_dial(const struct outside *outside, struct dial *dial, struct error 
 
     int fd = unix_connect(INNER_BROKER_SOCKET, SOCK_STREAM, err);
     return fd < 0 ? -1 : broker_link_dial(fd, dial, err);
+}
+
+int outside_judge(const struct outside *outside, struct bytes question, struct error *err)
+{
+    if (!outside->config->inside_emulator)
+        return broker_judge(&outside->config->users.policy, question, err);
+
+    int fd = unix_connect(INNER_BROKER_SOCKET, SOCK_STREAM, err);
+    return fd < 0 ? -1 : broker_link_judge(fd, question, err);
+}
+
+int outside_audit(const struct outside *outside, struct bytes lines, struct error *err)
+{
+    if (!outside->config->inside_emulator)
+        return broker_audit(&outside->config->users.audit, lines, err);
+
+    int fd = unix_connect(INNER_BROKER_SOCKET, SOCK_STREAM, err);
+    return fd < 0 ? -1 : broker_link_audit(fd, lines, err);
+}
+
+int outside_find_account(const char *text, owner_id *owner, struct error *err)
+{
+    int fd = unix_connect(INNER_BROKER_SOCKET, SOCK_STREAM, err);
+
+    return fd < 0 ? -1 : broker_link_find_account(fd, text, owner, err);
 }
 
 static int read_cas(const struct config *config, struct cas *cas, struct error *err)
@@ -93,5 +119,7 @@ struct grant_scope outside_scope(const struct outside *outside, owner_id owner)
         .secrets = &outside->secrets,
         .owner = owner,
         .by_operator = owner_is_operator(owner),
+        .ceiling =
+            users_config_quota(&outside->config->users, owner, owner_is_operator(owner)).ceiling,
     };
 }

@@ -24,6 +24,13 @@ void outside_open(struct outside *outside, const struct config *config);
 /* broker_dial(), wherever the broker is. */
 int outside_dial(const struct outside *outside, struct dial *dial, struct error *err);
 
+/* broker_judge() and broker_audit(), likewise. */
+int outside_judge(const struct outside *outside, struct bytes question, struct error *err);
+int outside_audit(const struct outside *outside, struct bytes lines, struct error *err);
+
+/* An account_finder for inside the emulated host. It needs no fiber. */
+int outside_find_account(const char *text, owner_id *owner, struct error *err);
+
 /* The first lasts until the next wait, and the second as long as the daemon. */
 const struct cas *outside_cas(struct outside *outside, struct error *err);
 const struct egress_authority *outside_authority(struct outside *outside, struct error *err);

@@ -30,16 +30,23 @@ static int read_target(struct egress_target *target, struct bytes request, uint6
 static int dial_for(const struct gateway *gateway, struct dial *dial, struct error *err)
 {
     const struct outside *outside = &gateway->sandbox->daemon->outside;
+    const struct grant_scope scope = outside_scope(outside, gateway->sandbox->owner);
     AUTO_BUFFER struct buffer policy = {0};
 
     egress_policy_encode(&gateway->policy, &policy);
     dial->policy = buffer_bytes(&policy);
-    dial->by_operator = outside_scope(outside, gateway->sandbox->owner).by_operator;
+    dial->by_operator = scope.by_operator;
+    dial->owner = scope.owner;
+    dial->ceiling = scope.ceiling;
 
     AUTO_FD int fd = outside_dial(outside, dial, err);
     dial->policy = (struct bytes){0};
     if (fd < 0)
         return -1;
+
+    /* Here, and not from the gateway's reports, which it could leave out. */
+    audit_reached(gateway->sandbox, &dial->target, dial->has_address ? &dial->address : NULL);
+    usage_add(gateway->sandbox, TOTAL_CONNECTIONS, 1);
 
     struct egress_verdict verdict =
         dial->has_address

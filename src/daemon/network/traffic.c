@@ -86,8 +86,12 @@ void traffic_report(struct sandbox *sandbox, struct bytes event)
     put_number(fields, "received_bytes", event, GATEWAY_TAG_RECEIVED);
     put_number(fields, "duration_ms", event, GATEWAY_TAG_DURATION_MS);
     metrics_add(METRIC_CONNECTIONS, LABELS(verdict_names[verdict]), 1);
-    if (is_named && verdict == GATEWAY_VERDICT_DENIED)
+    usage_add(sandbox, TOTAL_SENT_BYTES, wire_u64(event, GATEWAY_TAG_SENT, 0));
+    usage_add(sandbox, TOTAL_RECEIVED_BYTES, wire_u64(event, GATEWAY_TAG_RECEIVED, 0));
+    if (is_named && verdict == GATEWAY_VERDICT_DENIED) {
         remember_denial(&sandbox->traffic, fields);
+        audit_refused(sandbox, &target);
+    }
     sandbox_event(sandbox, "connection", fields);
 }
 

@@ -13,6 +13,7 @@ struct caller {
     uid_t uid; /* of the process that asks. It is for the record, and grants nothing */
     owner_id owner;
     bool admin;
+    bool narrowed; /* it named the owner, and then even an admin sees only what that one does */
 };
 
 /* The daemon's own user, who owns templates and the pools in the config. */
@@ -22,8 +23,9 @@ struct caller caller_self(void);
 struct caller caller_for(owner_id owner);
 
 bool caller_is_admin(const struct caller *caller);
+bool caller_sees_all(const struct caller *caller);
 
-/* Whether it is the caller's own, or the caller is an admin. That is the right to change it too. */
+/* Whether it is the caller's own, or the caller sees all. That is the right to change it too. */
 bool caller_may_see(const struct caller *caller, owner_id owner);
 
 /* The same, or it is published: for reading and starting from images, checkpoints and pools. */

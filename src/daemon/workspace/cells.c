@@ -198,6 +198,17 @@ static void log_end(struct sandbox *sandbox, const struct cell *cell, json_objec
     sandbox_event(sandbox, "cell_finished", event);
 }
 
+static json_object *describe_for_approval(const void *what)
+{
+    const struct cell *cell = what;
+    json_object *request = workspace_describe_context(&cell->context);
+
+    json_put_string(request, "language", cell->language);
+    json_put_string(request, "context", cell->context_name);
+    json_put_string(request, "code", cell->code);
+    return request;
+}
+
 json_object *cell_run(const struct workspace *workspace, struct cell *cell, struct error *err)
 {
     AUTO_GUEST struct guest guest = {0};
@@ -207,6 +218,8 @@ json_object *cell_run(const struct workspace *workspace, struct cell *cell, stru
         .cell = cell, .room = WORKSPACE_MAX_RESULTS, .value_budget = UNTRUSTED_JSON_MAX_VALUES};
     struct bytes answer;
 
+    if (workspace_approve(workspace, "code", describe_for_approval, cell, err) < 0)
+        return NULL;
     wire_put(&request, AGENT_FIELD_CODE, cell->code, strlen(cell->code));
     wire_put_string(&request, AGENT_FIELD_LANGUAGE, cell->language);
     wire_put_string(&request, AGENT_FIELD_CONTEXT, cell->context_name);

@@ -76,6 +76,18 @@ static ssize_t read_unsent(void *context, void *data, size_t size, struct error 
     return (ssize_t)size;
 }
 
+static json_object *describe_for_approval(const void *what)
+{
+    const struct command *command = what;
+    json_object *request = workspace_describe_context(&command->context);
+
+    json_put_string(request, "command", command->shell_line);
+    json_put(request, "argv", json_object_get(command->argv));
+    json_put(request, "stdin", command->input.size > 0 ? json_new_text(command->input) : NULL);
+    json_put_bool(request, "interactive", command->open_stdin || command->rows > 0);
+    return request;
+}
+
 int command_start(struct guest *guest, const struct workspace *workspace,
                   const struct command *command, struct buffer *request,
                   enum agent_message answer_type, struct bytes *record, struct error *err)
@@ -83,6 +95,8 @@ int command_start(struct guest *guest, const struct workspace *workspace,
     struct bytes unsent = command->input;
     struct data_source input = {.read = read_unsent, .context = &unsent};
 
+    if (workspace_approve(workspace, "command", describe_for_approval, command, err) < 0)
+        return -1;
     put_command(request, workspace->sandbox, command);
     if (workspace_open(&(struct workspace){workspace->sandbox, -1, NULL}, guest, err) < 0)
         return -1;

@@ -4,10 +4,36 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "daemon/users/approval.h"
 
 enum {
     LONGEST_EXCERPT = 1024
 };
+
+int workspace_approve(const struct workspace *workspace, const char *action,
+                      json_object *(*describe)(const void *what), const void *what,
+                      struct error *err)
+{
+    const struct sandbox *sandbox = workspace->sandbox;
+
+    if (!workspace->caller)
+        return 0;
+    if (approval_is_needed(sandbox->daemon) &&
+        approval_ask(sandbox->daemon, workspace->caller, action, sandbox, describe(what), err) < 0)
+        return -1;
+    usage_add(sandbox, TOTAL_COMMANDS, 1);
+    return 0;
+}
+
+json_object *workspace_describe_context(const struct guest_context *context)
+{
+    json_object *request = json_object_new_object();
+
+    json_put_string(request, "cwd", context->cwd);
+    json_put_string(request, "user", context->user);
+    json_put(request, "env", json_object_get(context->env));
+    return request;
+}
 
 int workspace_open(const struct workspace *workspace, struct guest *guest, struct error *err)
 {

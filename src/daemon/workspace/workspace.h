@@ -23,6 +23,17 @@ struct data_source {
     uint64_t total; /* counted as it is sent */
 };
 
+/*
+ * Asks for the approval of a command or a cell, and counts it. `describe` makes the request, and is
+ * called only if somebody will read that.
+ */
+int workspace_approve(const struct workspace *workspace, const char *action,
+                      json_object *(*describe)(const void *what), const void *what,
+                      struct error *err);
+
+/* A new request for approval, with "cwd", "user" and "env". */
+json_object *workspace_describe_context(const struct guest_context *context);
+
 /* Opens a conversation in which the agent may be silent for WORKSPACE_ANSWER_MS at a time. */
 int workspace_open(const struct workspace *workspace, struct guest *guest, struct error *err);
 void workspace_allow_silence(struct guest *guest, int64_t hardware_ms);

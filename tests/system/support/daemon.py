@@ -158,13 +158,13 @@ class Daemon:
     def sweep(self):
         """Removes all pools made through the API, sandboxes and checkpoints."""
         pools = self.api.get("/v1/pools")["pools"]
-        doomed = [f"pools/{p['name']}" for p in pools if p["source"] == "api"]
+        doomed = [(f"pools/{p['name']}", p["owner"]) for p in pools if p["source"] == "api"]
         for kind in "sandboxes", "checkpoints":
-            doomed += [f"{kind}/{item['id']}" for item in self.api.list(kind)]
-        for path in doomed:
+            doomed += [(f"{kind}/{item['id']}", item["owner"]) for item in self.api.list(kind)]
+        for path, owner in doomed:
             try:
-                if path != "pools/default":
-                    self.api.delete(f"/v1/{path}")
+                headers = {} if owner == "everyone" else {"Hutch-Owner": owner}
+                self.api.delete(f"/v1/{path}", headers=headers)
             except ApiError as error:
                 if error.code != "not_found":
                     raise

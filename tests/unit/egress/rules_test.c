@@ -304,6 +304,35 @@ static void a_policy_on_the_wire_cannot_repeat_a_rule_without_end(void **state)
     assert_error(&err, ERROR_INVALID, "too many rules");
 }
 
+static void both_ceilings_must_allow_also_after_a_copy(void **state)
+{
+    AUTO_POLICY struct egress_policy made = {0};
+    AUTO_POLICY struct egress_policy owners = {0};
+    AUTO_POLICY struct egress_policy common = {0};
+    AUTO_POLICY struct egress_policy copy = {0};
+    AUTO_BUFFER struct buffer record = {0};
+    struct egress_target target;
+    struct error err;
+
+    (void)state;
+    fill(&made, LIST("*"), NULL);
+    fill(&common, NULL, LIST("a.example.com"));
+    fill(&owners, LIST("GET *.example.com"), NULL);
+    egress_policy_add_ceiling(&made, &common);
+    egress_policy_add_ceiling(&made, &owners);
+    egress_policy_encode(&made, &record);
+    assert_ok(egress_policy_decode(&copy, buffer_bytes(&record), &err), &err);
+
+    assert_ok(egress_target_set(&target, "a.example.com", 80, &err), &err);
+    assert_false(egress_judge_target(&copy, &target).allowed);
+    assert_ok(egress_target_set(&target, "example.org", 80, &err), &err);
+    assert_false(egress_judge_target(&copy, &target).allowed);
+    assert_ok(egress_target_set(&target, "b.example.com", 80, &err), &err);
+    assert_true(egress_judge_target(&copy, &target).limits_http);
+    assert_true(egress_judge_request(&copy, &target, "GET", "/").allowed);
+    assert_false(egress_judge_request(&copy, &target, "POST", "/").allowed);
+}
+
 static void the_ceiling_narrows_every_verdict(void **state)
 {
     struct error err;
@@ -410,6 +439,7 @@ int main(void)
         cmocka_unit_test(a_secrets_other_ports_are_no_way_round_its_http_limits),
         cmocka_unit_test(a_policy_on_the_wire_cannot_repeat_a_rule_without_end),
         cmocka_unit_test(the_ceiling_narrows_every_verdict),
+        cmocka_unit_test(both_ceilings_must_allow_also_after_a_copy),
         cmocka_unit_test(random_policies_agree_with_sets_after_a_trip_on_the_wire),
     };
 

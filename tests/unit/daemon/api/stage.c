@@ -67,6 +67,7 @@ void stage_open(void)
     struct error err;
 
     *daemon = (struct daemon){.config = &stage.config};
+    daemon->outside.config = &stage.config;
     TAILQ_INIT(&daemon->sandboxes);
     daemon->store = store_open(test_folder(), test_folder(), &err);
     assert_ok(daemon->store ? 0 : -1, &err);
@@ -95,6 +96,9 @@ void stage_close(void)
     fd_close(&machine.control);
     fiber_group_wait(&guest_side);
     fd_close(&vmm_fd);
+    fiber_group_wait(&stage.daemon.chores);
+    ledgers_free(&stage.daemon.ledgers);
+    json_cleanup(&sandbox.trail.seen);
     store_close(stage.daemon.store);
     buffer_free(&reply.body);
     if (sandbox.references != 1 || sandbox.users != 0 || machine.references != 1)

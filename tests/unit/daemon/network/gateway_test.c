@@ -82,6 +82,7 @@ static void set_up_and_run(void *test)
     ((void (*)(void))test)();
     fd_close(&channel);
     end_machine();
+    ledgers_free(&hutchd.ledgers);
     store_close(hutchd.store);
     assert_true(machine.references == 1 && sandbox.references == 1);
     json_cleanup(&sandbox.settings.network);

@@ -1,0 +1,41 @@
+/*
+ * Holding each owner to the operator's quota. What an owner has is counted when it is needed, so
+ * there is no tally to go wrong. A refusal is ERROR_CAPACITY. Only what a request adds to is
+ * checked, so an owner whose quota was lowered keeps what it has.
+ */
+#pragma once
+
+#include "daemon/pools.h"
+#include "daemon/sandbox.h"
+
+/* These two do not wait, and what they admit must be made before the next wait. */
+int quota_admit_sandboxes(struct daemon *daemon, owner_id owner, const struct shape *shape,
+                          size_t count, struct error *err);
+int quota_admit_shape(const struct sandbox *sandbox, const struct shape *shape, struct error *err);
+
+/* Counts as the owner's while the thing is being made. Start with a zeroed one. */
+struct reservation {
+    struct ledger *ledger;
+    int64_t amounts[QUOTA_ITEMS];
+};
+
+#define AUTO_RESERVATION AUTO(quota_release)
+void quota_release(struct reservation *reservation);
+
+/* For giving a sandbox a machine. One that is awake needs nothing more. */
+int quota_reserve_wake(struct reservation *reservation, const struct sandbox *sandbox,
+                       struct error *err);
+
+/* `replaced` is the owner's pool of the same name, or NULL. */
+int quota_reserve_pool(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                       const struct pool *replaced, uint32_t size, struct error *err);
+
+/*
+ * For one more of QUOTA_CHECKPOINTS or QUOTA_IMAGES. Its size is not known yet, so any room that is
+ * left in the owner's storage will do. It may wait.
+ */
+int quota_reserve_stored(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                         enum quota_item item, struct error *err);
+
+/* Adds "current", "quota" and "ceiling" to an object. It waits. */
+int quota_describe(struct daemon *daemon, owner_id owner, json_object *view, struct error *err);

@@ -1,0 +1,16 @@
+/* The store by owner: what each one's things take, and handing a checkpoint to another. */
+#pragma once
+
+#include "store/store.h"
+
+/*
+ * The space that the layers and images of an owner's checkpoints take, kept or not, each counted
+ * once. Left out are shipped images, all that is published, and the layers of checkpoints that
+ * records of `common_kind` hold.
+ */
+int64_t store_owned_bytes(struct store *store, owner_id owner, const char *common_kind,
+                          struct error *err);
+
+/* For a kept checkpoint. If the new owner uses its name, that is ERROR_EXISTS. */
+int store_give(struct store *store, struct checkpoint *checkpoint, owner_id owner,
+               struct error *err);
