@@ -26,6 +26,7 @@ tags:
   - {name: daemon, description: The daemon and its store.}
   - {name: sandboxes, description: Making sandboxes and moving them between states.}
   - {name: checkpoints, description: Saved machines.}
+  - {name: images, description: What sandboxes start from.}
   - {name: pools, description: Sandboxes that are started ahead of time.}
   - {name: processes, description: Commands and terminals.}
   - {name: files, description: Files and trees.}
@@ -419,6 +420,141 @@ paths:
           description: The checkpoint.
           content:
             application/octet-stream: {}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/checkpoints/{id}/push:
+    parameters:
+      - $ref: "#/components/parameters/CheckpointId"
+    post:
+      tags: [checkpoints]
+      operationId: pushCheckpoint
+      summary: Put a checkpoint in a registry
+      description: |
+        Only the layers that the repository lacks are sent.
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/PushCheckpoint"}}
+      responses:
+        "200":
+          description: Progress, and then `done`.
+          content:
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/PushEvent"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/checkpoints/pull:
+    post:
+      tags: [checkpoints]
+      operationId: pullCheckpoint
+      summary: Fetch a checkpoint from a registry
+      description: |
+        It becomes a new checkpoint. Only the layers that the caller's checkpoints lack are fetched.
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/PullCheckpoint"}}
+      responses:
+        "200":
+          description: Progress, and then `done`.
+          content:
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/CheckpointPullEvent"}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/images:
+    get:
+      tags: [images]
+      operationId: listImages
+      summary: List images
+      responses:
+        "200":
+          description: The caller's and the published ones, by name.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Images"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/images/import:
+    post:
+      tags: [images]
+      operationId: importImage
+      summary: Make an image of an archive
+      description: |
+        The body is the output of `docker save`, an OCI archive or a tar of a root filesystem, plain
+        or compressed with gzip or zstd. An image of that name is replaced.
+      parameters:
+        - {name: name, in: query, required: true, schema: {type: string}}
+      requestBody:
+        content:
+          application/octet-stream: {}
+      responses:
+        "201":
+          description: The image.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Image"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/images/pull:
+    post:
+      tags: [images]
+      operationId: pullImage
+      summary: Fetch an image from a registry
+      description: |
+        No layer is fetched if the name has the registry's image already.
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/PullImage"}}
+      responses:
+        "200":
+          description: Progress, and then `done`.
+          content:
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/ImagePullEvent"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/images/{name}:
+    parameters:
+      - $ref: "#/components/parameters/ImageName"
+    get:
+      tags: [images]
+      operationId: getImage
+      summary: Describe an image
+      responses:
+        "200":
+          description: The image.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Image"}}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      tags: [images]
+      operationId: removeImage
+      summary: Remove an image
+      responses:
+        "204":
+          description: It is gone. What was made from it goes on working.
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/images/{name}/publish:
+    parameters:
+      - $ref: "#/components/parameters/ImageName"
+    post:
+      tags: [images]
+      operationId: publishImage
+      summary: Hand one of the caller's images to everyone
+      description: |
+        For admins.
+      responses:
+        "200":
+          description: The image.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Image"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/images/{name}/unpublish:
+    parameters:
+      - $ref: "#/components/parameters/ImageName"
+    post:
+      tags: [images]
+      operationId: unpublishImage
+      summary: Make a published image the caller's
+      description: |
+        For admins.
+      responses:
+        "200":
+          description: The image.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Image"}}
         default: {$ref: "#/components/responses/Failure"}
 
   /v1/pools:
@@ -1099,6 +1235,12 @@ components:
       description: A checkpoint's id, a unique prefix of that, or its name.
       schema: {type: string}
     ProcessId: {name: process, in: path, required: true, schema: {type: integer, minimum: 1}}
+    ImageName:
+      name: name
+      in: path
+      required: true
+      description: Its name, with any `/` as `%2F`. Without a tag it is `latest`.
+      schema: {type: string}
     IdempotencyKey:
       name: Idempotency-Key
       in: header
@@ -1518,6 +1660,8 @@ components:
       additionalProperties: false
       properties:
         image: {type: [string, "null"]}
+        pull: {$ref: "#/components/schemas/PullPolicy"}
+        auth: {$ref: "#/components/schemas/RegistryAuth"}
         checkpoint:
           description: Restore this instead of an image. Any sizes that are given must match it.
           type: [string, "null"]
@@ -1650,6 +1794,136 @@ components:
       additionalProperties: false
       properties:
         name: {type: [string, "null"]}
+    Image:
+      type: object
+      additionalProperties: false
+      required: [name, id, digest, owner, size_bytes, created_at, source, config]
+      properties:
+        name: {type: string}
+        id: {type: string, description: The same for images with the same files and config.}
+        digest: {type: string, description: The SHA-256 of its filesystem.}
+        owner: {type: string}
+        size_bytes: {$ref: "#/components/schemas/Count"}
+        created_at:
+          description: When it came to this daemon; null for the default image.
+          type: [string, "null"]
+          format: date-time
+        source:
+          description: The reference by digest that it was pulled from.
+          type: [string, "null"]
+        config:
+          description: The `config` member of its OCI config, such as `Env`, `Cmd` and `Labels`.
+          type: object
+    Images:
+      type: object
+      additionalProperties: false
+      required: [images]
+      properties:
+        images: {type: array, items: {$ref: "#/components/schemas/Image"}}
+    Reference:
+      description: "`[REGISTRY/]REPOSITORY[:TAG][@sha256:DIGEST]`, as in Docker."
+      type: string
+    RegistryAuth:
+      description: |
+        A login, which is used for this request and not kept. It has `username` and `password`, or
+        `identity_token`.
+      type: [object, "null"]
+      additionalProperties: false
+      properties:
+        username: {type: [string, "null"]}
+        password: {type: [string, "null"]}
+        identity_token: {type: [string, "null"]}
+        server:
+          description: |
+            The login's key in Docker's `config.json`; no other registry gets it. It defaults to the
+            reference's registry, and is needed if the reference names none.
+          type: [string, "null"]
+    PullPolicy:
+      description: When to pull `image`; by default, if it is missing.
+      enum: [missing, always, never, null]
+    PullImage:
+      type: object
+      additionalProperties: false
+      required: [reference]
+      properties:
+        reference: {$ref: "#/components/schemas/Reference"}
+        name: {type: [string, "null"], description: What to call it instead of the reference.}
+        auth: {$ref: "#/components/schemas/RegistryAuth"}
+    ProgressEvent:
+      type: object
+      additionalProperties: false
+      required: [type, done_bytes, total_bytes]
+      properties:
+        type: {const: progress}
+        done_bytes: {$ref: "#/components/schemas/Count"}
+        total_bytes:
+          description: Of all layers, though some may not have to move; 0 while a push packs them.
+          type: integer
+          minimum: 0
+    ImagePullEvent:
+      oneOf:
+        - $ref: "#/components/schemas/ProgressEvent"
+        - $ref: "#/components/schemas/ImagePulledEvent"
+        - $ref: "#/components/schemas/ErrorEvent"
+    ImagePulledEvent:
+      type: object
+      additionalProperties: false
+      required: [type, image]
+      properties:
+        type: {const: done}
+        image: {$ref: "#/components/schemas/Image"}
+    PushCheckpoint:
+      type: object
+      additionalProperties: false
+      required: [reference]
+      properties:
+        reference: {$ref: "#/components/schemas/Reference"}
+        image:
+          description: Whether to include its image, which the other daemons may have already.
+          type: [boolean, "null"]
+          default: true
+        auth: {$ref: "#/components/schemas/RegistryAuth"}
+    PushEvent:
+      oneOf:
+        - $ref: "#/components/schemas/ProgressEvent"
+        - $ref: "#/components/schemas/PushedEvent"
+        - $ref: "#/components/schemas/ErrorEvent"
+    PushedEvent:
+      type: object
+      additionalProperties: false
+      required: [type, reference, layers, sent_layers, sent_bytes]
+      properties:
+        type: {const: done}
+        reference: {type: string, description: By digest.}
+        layers: {type: integer, description: The checkpoint's head and its image count as layers.}
+        sent_layers: {$ref: "#/components/schemas/Count"}
+        sent_bytes: {$ref: "#/components/schemas/Count"}
+    PullCheckpoint:
+      type: object
+      additionalProperties: false
+      required: [reference]
+      properties:
+        reference: {$ref: "#/components/schemas/Reference"}
+        name:
+          description: By default the one that it was pushed with, if that is free.
+          type: [string, "null"]
+        auth: {$ref: "#/components/schemas/RegistryAuth"}
+    CheckpointPullEvent:
+      oneOf:
+        - $ref: "#/components/schemas/ProgressEvent"
+        - $ref: "#/components/schemas/CheckpointPulledEvent"
+        - $ref: "#/components/schemas/ErrorEvent"
+    CheckpointPulledEvent:
+      type: object
+      additionalProperties: false
+      required: [type, checkpoint, reference, layers, received_layers, received_bytes]
+      properties:
+        type: {const: done}
+        checkpoint: {$ref: "#/components/schemas/Checkpoint"}
+        reference: {type: string, description: By digest.}
+        layers: {$ref: "#/components/schemas/Count"}
+        received_layers: {$ref: "#/components/schemas/Count"}
+        received_bytes: {$ref: "#/components/schemas/Count"}
     Pool:
       type: object
       additionalProperties: false
@@ -1682,6 +1956,8 @@ components:
       required: [size]
       properties:
         image: {type: [string, "null"]}
+        pull: {$ref: "#/components/schemas/PullPolicy"}
+        auth: {$ref: "#/components/schemas/RegistryAuth"}
         checkpoint: {type: [string, "null"]}
         cpus: {$ref: "#/components/schemas/Cpus"}
         memory_mib: {$ref: "#/components/schemas/MemoryMib"}
@@ -1695,6 +1971,10 @@ components:
     Cwd: {type: [string, "null"], description: A relative one starts at the image's working folder.}
     RunAs: {type: [string, "null"], description: "`USER[:GROUP]`, by name or number."}
     Stdin: {type: [string, "null"], description: The whole input. Without any, stdin is closed.}
+    ThroughEntrypoint:
+      description: |
+        As `docker run` does, put the image's `ENTRYPOINT` before `argv`, and without `argv` use its `CMD`.
+      type: [boolean, "null"]
     OpenStdin:
       description: Keep stdin open for `/input`. With exec it needs `stream`.
       type: [boolean, "null"]
@@ -1741,6 +2021,7 @@ components:
       properties:
         command: {$ref: "#/components/schemas/Command"}
         argv: {$ref: "#/components/schemas/Argv"}
+        entrypoint: {$ref: "#/components/schemas/ThroughEntrypoint"}
         env: {$ref: "#/components/schemas/Env"}
         cwd: {$ref: "#/components/schemas/Cwd"}
         user: {$ref: "#/components/schemas/RunAs"}
@@ -1762,6 +2043,7 @@ components:
       properties:
         command: {$ref: "#/components/schemas/Command"}
         argv: {$ref: "#/components/schemas/Argv"}
+        entrypoint: {$ref: "#/components/schemas/ThroughEntrypoint"}
         env: {$ref: "#/components/schemas/Env"}
         cwd: {$ref: "#/components/schemas/Cwd"}
         user: {$ref: "#/components/schemas/RunAs"}

@@ -20,10 +20,11 @@ else
 fi
 # mmdebstrap works without root through a user namespace, for which it needs uidmap.
 guest=(mmdebstrap debian-archive-keyring gpg uidmap kmod xz-utils zstd)
-run=(qemu-system-x86 busybox-static e2fsprogs)
+run=(qemu-system-x86 busybox-static e2fsprogs skopeo)
 clang=(clang clang-format clang-tidy libclang-rt-dev llvm)
 testing=(libcmocka-dev acpica-tools curl git openssl tmux umoci python3-{pytest,pytest-xdist,yaml,jsonschema})
 testing+=(dpkg-dev groff-base zsh fish)
+testing+=(docker-registry apache2-utils musl-tools)
 build=("${compile[@]}" "${guest[@]}" "${run[@]}")
 
 packages_for() {
@@ -32,7 +33,7 @@ packages_for() {
     test) echo "${build[@]}" "${testing[@]}" ;;
     integrations) echo "${build[@]}" "${testing[@]}" python3-venv ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
-    bench) echo "${build[@]}" crun runc runsc socat python3-{pytest,yaml,jsonschema} ;;
+    bench) echo "${build[@]}" crun runc runsc socat time umoci python3-{pytest,yaml,jsonschema} ;;
     deb) echo "${build[@]}" dpkg-dev ;;
     all) for job in test integrations lint bench; do packages_for $job; done ;;
     *)

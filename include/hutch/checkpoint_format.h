@@ -67,6 +67,9 @@ enum export_frame {
     EXPORT_FILE_END = 4, /* string: the digest of the file that those pages make */
 
     EXPORT_END = 5,
+
+    /* A parcel is a zstd stream of the frames up to the manifest, or of one file's after this. */
+    EXPORT_FILE_SIZE = 6, /* number */
 };
 
 enum export_field {

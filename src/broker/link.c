@@ -4,6 +4,7 @@
 #include "base/splice.h"
 #include "base/text.h"
 #include "broker/operator.h"
+#include "broker/registry/serve.h"
 
 #define AUTO_STREAM AUTO(stream_close)
 
@@ -17,6 +18,7 @@ enum {
 enum message {
     MESSAGE_DIAL = 1,
     MESSAGE_READ_CAS,
+    MESSAGE_REGISTRY,
     MESSAGE_ANSWER,
     MESSAGE_FIND_ACCOUNT,
     MESSAGE_JUDGE,
@@ -99,6 +101,9 @@ void broker_serve(const struct config *config, int fd)
     case MESSAGE_DIAL:
         result = outside.fd = serve_dial(config, request.value, &answer, &err);
         break;
+    case MESSAGE_REGISTRY:
+        registry_serve(config, &link);
+        return;
     case MESSAGE_READ_CAS:
         result = serve_cas(&config->network, &answer, &err);
         break;
@@ -177,6 +182,15 @@ int broker_link_dial(int fd, struct dial *dial, struct error *err)
     dial->origin = (enum egress_origin)wire_u64(record, TAG_ORIGIN, 0);
     dial->has_address = wire_copy(record, TAG_ADDRESS, &dial->address, sizeof(dial->address));
     return result < 0 ? -1 : fd_take(&link.fd);
+}
+
+int broker_link_reach_registry(int fd, struct error *err)
+{
+    AUTO_STREAM struct stream link = stream_from_fd(fd);
+
+    if (stream_write_frame(&link, MESSAGE_REGISTRY, (struct bytes){0}, err) < 0)
+        return error_wrap(err, "asking the broker");
+    return fd_take(&link.fd);
 }
 
 int broker_link_read_cas(int fd, struct cas *cas, struct error *err)

@@ -17,3 +17,6 @@ int broker_link_read_cas(int fd, struct cas *cas, struct error *err);
 int broker_link_find_account(int fd, const char *text, owner_id *owner, struct error *err);
 int broker_link_judge(int fd, struct bytes question, struct error *err);
 int broker_link_audit(int fd, struct bytes lines, struct error *err);
+
+/* Takes over `fd` likewise, and returns it ready for a pull or a push (registry/protocol.h). */
+int broker_link_reach_registry(int fd, struct error *err);

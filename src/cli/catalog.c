@@ -31,7 +31,14 @@ static const struct section checkpoints = {
     (const struct command *const[]){&command_checkpoint, &command_fork, &command_rollback,
                                     &command_tree, &command_checkpoints_ls,
                                     &command_checkpoints_inspect, &command_checkpoints_rm,
-                                    &command_checkpoints_export, &command_checkpoints_import, NULL},
+                                    &command_checkpoints_export, &command_checkpoints_import,
+                                    &command_checkpoints_push, &command_checkpoints_pull, NULL},
+};
+
+static const struct section images = {
+    "Images",
+    (const struct command *const[]){&command_image_pull, &command_image_import, &command_image_ls,
+                                    &command_image_inspect, &command_image_rm, NULL},
 };
 
 static const struct section networking = {
@@ -62,8 +69,9 @@ static const struct section operating = {
                                     &command_completion, NULL},
 };
 
-const struct section *const catalog[] = {&running,  &sandboxes, &checkpoints, &networking, &files,
-                                         &watching, &sharing,   &operating,   NULL};
+const struct section *const catalog[] = {&running,    &sandboxes, &checkpoints, &images,
+                                         &networking, &files,     &watching,    &sharing,
+                                         &operating,  NULL};
 
 /* Offers each name to `suggestion` on the way. */
 static const struct command *find_named(struct suggestion *suggestion)

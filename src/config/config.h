@@ -71,6 +71,7 @@ struct config {
     uint32_t idle_hibernate_s; /* 0 */
 
     /* [limits] */
+    uint32_t max_image_mib; /* 32 GiB */
     uint32_t max_sandboxes; /* 4096 */
     struct limits_config limits;
 

@@ -142,6 +142,7 @@ void network_config_free(struct network_config *config)
     buffer_free(&config->resolvers);
     egress_policy_free(&config->ceiling);
     egress_policy_free(&config->host_ports);
+    registry_config_free(&config->registry);
     *config = (struct network_config){0};
 }
 

@@ -1,6 +1,7 @@
 /* The [network] section: the operator's limits on sandboxes' network access, and the way out. */
 #pragma once
 
+#include "config/registry.h"
 #include "egress/policy.h"
 
 /* What `match` takes in is reached at `address`, and is never looked up. */
@@ -33,6 +34,8 @@ struct network_config {
 
     uint32_t max_connections;
     uint32_t bandwidth_kib_per_s; /* 0 for no limit */
+
+    struct registry_config registry;
 };
 
 /* Each of these takes the value of one line. */

@@ -56,7 +56,7 @@ static const char *const section_names[SECTION_COUNT] = {
     [SECTION_DAEMON] = "daemon",     [SECTION_DEFAULTS] = "defaults", [SECTION_LIMITS] = "limits",
     [SECTION_EMULATOR] = "emulator", [SECTION_POOL] = "pool",         [SECTION_NETWORK] = "network",
     [SECTION_USERS] = "users",       [SECTION_QUOTA] = "quota",       [SECTION_POLICY] = "policy",
-    [SECTION_AUDIT] = "audit",
+    [SECTION_AUDIT] = "audit",       [SECTION_REGISTRY] = "registry",
 };
 
 /* clang-format off */
@@ -114,6 +114,7 @@ static const struct setting settings[] = {
     {SECTION_DEFAULTS, "idle_pause_s",      FIELD(idle_pause_s),          SECONDS(0)},
     {SECTION_DEFAULTS, "idle_hibernate_s",  FIELD(idle_hibernate_s),      SECONDS(0)},
 
+    {SECTION_LIMITS,   "max_image_mib",     FIELD(max_image_mib),         NUMBER(32 * 1024, 1, 32 * 1024)},
     {SECTION_LIMITS,   "max_sandboxes",     FIELD(max_sandboxes),         NUMBER(4096, 1, MAX_SANDBOXES)},
     {SECTION_LIMITS,   "cpu_percent",       FIELD(limits.cpu_percent),    NUMBER(100, 1, 100)},
     {SECTION_LIMITS,   "cpu_overhead_percent", FIELD(limits.cpu_overhead_percent), NUMBER(100, 0, MAX_PERCENT)},
@@ -161,6 +162,12 @@ static const struct setting settings[] = {
     {SECTION_AUDIT,    "file",              FIELD(users.audit.file),           PATH},
     {SECTION_AUDIT,    "max_file_mib",      FIELD(users.audit.max_file_mib),   NUMBER(64, 0, 1024 * 1024)},
     {SECTION_AUDIT,    "old_files",         FIELD(users.audit.old_files),      NUMBER(8, 1, 1000)},
+
+    {SECTION_REGISTRY, "pull",              FIELD(network.registry.pulls),   SWITCH(true)},
+    {SECTION_REGISTRY, "push",              FIELD(network.registry.pushes),  SWITCH(true)},
+    {SECTION_REGISTRY, "allow",             LIST(registry_config_allow),     TEXT},
+    {SECTION_REGISTRY, "private",           LIST(registry_config_private),   TEXT},
+    {SECTION_REGISTRY, "insecure",          LIST(registry_config_insecure),  TEXT},
 
     {SECTION_EMULATOR, "memory_mib",        FIELD(emulator_memory_mib),   NUMBER(0, EMULATOR_MIN_MEMORY_MIB, EMULATOR_MAX_MEMORY_MIB), FIXED},
     {SECTION_EMULATOR, "disk_mib",          FIELD(emulator_disk_mib),     NUMBER(64 * 1024, EMULATOR_MIN_DISK_MIB, EMULATOR_MAX_DISK_MIB), FIXED},

@@ -50,13 +50,8 @@ struct checkpoint *checkpoint_import(struct daemon *daemon, owner_id owner, cons
 
     AUTO_CHECKPOINT struct checkpoint *checkpoint =
         store_import(daemon->store, owner, read, context, exported_name, err);
-    if (!checkpoint)
+    if (!checkpoint || checkpoint_keep_arrival(daemon, checkpoint, name, exported_name, err) < 0)
         return NULL;
-    if (!name)
-        name = checkpoint_check_name(daemon, owner, exported_name, err) == 0 ? exported_name : "";
-    if (store_keep(daemon->store, checkpoint, name, err) < 0)
-        return NULL;
-    fiber_signal_raise(&daemon->pools_changed);
     return TAKE(checkpoint);
 }
 
@@ -86,6 +81,18 @@ int checkpoint_check_sharing(const struct daemon *daemon, const struct checkpoin
         "checkpoint %s belongs to %s, and the operator lets no two owners share "
         "memory; boot its files with \"disk_only\", or export and import it for a copy",
         checkpoint->id.text, owner_text(checkpoint->owner).text);
+}
+
+int checkpoint_keep_arrival(struct daemon *daemon, struct checkpoint *checkpoint, const char *name,
+                            const char *sent_name, struct error *err)
+{
+    if (!name)
+        name =
+            checkpoint_check_name(daemon, checkpoint->owner, sent_name, err) == 0 ? sent_name : "";
+    if (store_keep(daemon->store, checkpoint, name, err) < 0)
+        return -1;
+    fiber_signal_raise(&daemon->pools_changed);
+    return 0;
 }
 
 int checkpoint_remove(struct daemon *daemon, struct checkpoint *checkpoint, struct error *err)

@@ -19,6 +19,10 @@ int checkpoint_check_name(struct daemon *daemon, owner_id owner, const char *nam
 struct checkpoint *checkpoint_import(struct daemon *daemon, owner_id owner, const char *name,
                                      transfer_read read, void *context, struct error *err);
 
+/* The last step of that, for one that the store has taken in. `sent_name` may be "". */
+int checkpoint_keep_arrival(struct daemon *daemon, struct checkpoint *checkpoint, const char *name,
+                            const char *sent_name, struct error *err);
+
 /* Publishes it, or takes it back. Pools that were made of it and may no longer use it go. */
 int checkpoint_give(struct daemon *daemon, struct checkpoint *checkpoint, owner_id owner,
                     struct error *err);

@@ -17,6 +17,7 @@ struct shipped {
     char kernel_digest[DIGEST_TEXT_SIZE];
     char kernel_release[64];
     char image_digest[DIGEST_TEXT_SIZE];
+    char image_id[DIGEST_TEXT_SIZE];
     json_object *image_config;
 };
 

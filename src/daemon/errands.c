@@ -88,11 +88,24 @@ int errand_warm(struct machine *machine, json_object *image, const char *command
     wire_put_u64(&request, AGENT_FIELD_TIMEOUT_MS, WAKE_TIMEOUT_MS);
     wire_put_u64(&request, AGENT_FIELD_UNLISTED, true);
     wire_put_u64(&request, AGENT_FIELD_FOLLOW, true);
-    guest_put_context(&request, &(struct sandbox){.image = image}, &(struct guest_context){0});
+    guest_put_context(&request, &(struct sandbox){.image = image},
+                      &(struct guest_context){.user = "0"});
     if (attach(&guest, machine, WARM_TIMEOUT_MS, err) < 0 ||
         run(&guest, AGENT_PROCESS_START, &request, &answer, err) < 0)
         return error_wrap(err, "warming the guest up");
     return 0;
+}
+
+int errand_make_folder(struct machine *machine, const char *path, struct error *err)
+{
+    AUTO_GUEST struct guest guest = {0};
+    AUTO_BUFFER struct buffer request = {0};
+    struct bytes answer;
+
+    wire_put_string(&request, AGENT_FIELD_PATH, path);
+    if (attach(&guest, machine, WARM_TIMEOUT_MS, err) < 0)
+        return -1;
+    return run(&guest, AGENT_FILE_MAKE_FOLDER, &request, &answer, err);
 }
 
 int errand_flush(struct machine *machine, struct error *err)

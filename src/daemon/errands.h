@@ -9,9 +9,12 @@ int errand_wake(struct machine *machine, const char *host_name, struct error *er
 /* Stands in for a user's first command, which also loads the locale and writes output. */
 #define ERRAND_FIRST_COMMAND "/bin/uname"
 
-/* Runs a shell command that nobody will see, so that what it touches is ready for the next. */
+/* Runs a shell command as root, unseen, so that what it touches is ready for the next. */
 int errand_warm(struct machine *machine, json_object *image, const char *command,
                 struct error *err);
+
+/* With its parents, as root. */
+int errand_make_folder(struct machine *machine, const char *path, struct error *err);
 
 /* Has the guest write its dirty files to its disk. */
 int errand_flush(struct machine *machine, struct error *err);

@@ -262,5 +262,5 @@ const char *guest_default_cwd(const struct sandbox *sandbox)
 {
     const char *cwd = json_get_string(image_config(sandbox), "WorkingDir");
 
-    return cwd && cwd[0] == '/' ? cwd : "/workspace";
+    return cwd && cwd[0] == '/' ? cwd : "/";
 }

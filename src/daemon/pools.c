@@ -72,8 +72,12 @@ static int refill_once(struct pool *pool, struct error *err)
     AUTO_SOURCE struct source source = {0};
     const struct caller owner = rights_of(pool);
 
-    if (source_resolve(&source, pool->daemon, &owner, &pool->request, err) < 0 ||
-        source_prepare(&source, pool->daemon, err) < 0)
+    if (source_resolve(&source, pool->daemon, &owner, &pool->request, err) < 0) {
+        shrink_to(pool, 0);
+        source_free(&pool->source);
+        return -1;
+    }
+    if (source_prepare(&source, pool->daemon, err) < 0)
         return -1;
     if (source.checkpoint != pool->source.checkpoint) {
         shrink_to(pool, 0);

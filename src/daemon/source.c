@@ -4,6 +4,7 @@
 #include "daemon/images.h"
 #include "daemon/launch.h"
 #include "daemon/templates.h"
+#include "store/images.h"
 
 struct shape shape_over(const struct shape *given, const struct shape *otherwise)
 {
@@ -62,7 +63,7 @@ int source_resolve(struct source *source, struct daemon *daemon, const struct ca
 
     *source = (struct source){
         .owner = caller->owner,
-        .image = image_find(daemon, request->image, err),
+        .image = image_find(daemon, caller, request->image, err),
         .shape = shape_over(&request->shape, &daemon->config->shape),
         .is_template = true,
     };
@@ -71,9 +72,17 @@ int source_resolve(struct source *source, struct daemon *daemon, const struct ca
 
 int source_prepare(struct source *source, struct daemon *daemon, struct error *err)
 {
-    if (!source->checkpoint)
-        source->checkpoint =
-            template_get(daemon, source->owner, source->image, &source->shape, err);
+    if (source->checkpoint)
+        return 0;
+
+    /* The image may be removed or replaced while it boots. */
+    AUTO_STORED_IMAGE struct stored_image *file =
+        store_image_hold(daemon->store, json_get_string(source->image, "digest"), err);
+    if (!file)
+        return -1;
+    source->checkpoint = template_get(daemon, source->owner, source->image, &source->shape, err);
+    if (!images_have_id(daemon, image_id(source->image).text))
+        templates_prune(daemon);
     return source->checkpoint ? 0 : -1;
 }
 

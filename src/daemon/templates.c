@@ -21,13 +21,21 @@ struct template_build {
     LIST_ENTRY(template_build) link;
 };
 
-/* One that is private maps no image, so it cannot stand in for one that is shared, or be one. */
-static char *key_of(const struct daemon *daemon, const char *kernel_digest,
-                    const char *image_digest, const struct shape *shape)
+/*
+ * The image's config is in it, since that decides what the warm-up runs. One that is private maps
+ * no image, so it cannot stand in for one that is shared, or be one.
+ */
+static char *key_of(const struct daemon *daemon, const char *kernel_digest, json_object *image,
+                    const struct shape *shape)
 {
-    return alloc_printf("%s-%s-%u-%u-%u%s", kernel_digest, image_digest, shape->cpus,
+    return alloc_printf("%s-%s-%u-%u-%u%s", kernel_digest, image_id(image).text, shape->cpus,
                         shape->memory_mib, shape->disk_mib,
                         daemon->config->users.share_memory ? "" : "-private");
+}
+
+static json_object *image_of(const struct checkpoint *template)
+{
+    return json_get(template->details, "image", json_type_object);
 }
 
 /* Whose templates this owner's machines start from. */
@@ -70,6 +78,14 @@ static int rehearse(struct machine *machine, json_object *image, struct error *e
     return 0;
 }
 
+/* As Docker does, for an image that names one and lacks it. */
+static int make_working_folder(struct machine *machine, json_object *image, struct error *err)
+{
+    if (errand_make_folder(machine, guest_default_cwd(&(struct sandbox){.image = image}), err) < 0)
+        return error_wrap(err, "making the image's WORKDIR");
+    return 0;
+}
+
 static struct checkpoint *boot_and_save(struct daemon *daemon, owner_id keeper, json_object *image,
                                         const struct shape *shape, struct error *err)
 {
@@ -80,8 +96,8 @@ static struct checkpoint *boot_and_save(struct daemon *daemon, owner_id keeper, 
     struct save_origin origin = {
         .owner = keeper, .shape = *shape, .image_digest = digest, .details = details};
 
-    if (!machine || errand_warm(machine, image, TEMPLATE_WARM_UP, err) < 0 ||
-        settle(machine, err) < 0)
+    if (!machine || make_working_folder(machine, image, err) < 0 ||
+        errand_warm(machine, image, TEMPLATE_WARM_UP, err) < 0 || settle(machine, err) < 0)
         return NULL;
     json_put(details, "image", json_object_get(image));
 
@@ -157,8 +173,7 @@ static void leave_build(struct template_build *build)
 struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_object *image,
                                 const struct shape *shape, struct error *err)
 {
-    AUTO_FREE char *key =
-        key_of(daemon, daemon->shipped.kernel_digest, json_get_string(image, "digest"), shape);
+    AUTO_FREE char *key = key_of(daemon, daemon->shipped.kernel_digest, image, shape);
     owner_id keeper = keeper_for(daemon, owner);
     struct template_build *build = join_build(daemon, keeper, key);
     struct checkpoint *template = look_up(daemon, keeper, key);
@@ -183,7 +198,7 @@ bool template_reject(struct daemon *daemon, struct checkpoint *template, const s
         return false;
 
     AUTO_FREE char *key =
-        key_of(daemon, template->kernel_digest, template->image_digest, &template->shape);
+        key_of(daemon, template->kernel_digest, image_of(template), &template->shape);
     AUTO_CHECKPOINT struct checkpoint *current = look_up(daemon, template->owner, key);
     if (current == template) {
         log_warning("a template has to be made again: %s", err->message);
@@ -193,7 +208,7 @@ bool template_reject(struct daemon *daemon, struct checkpoint *template, const s
 }
 
 struct pruning {
-    const struct shipped *shipped;
+    struct daemon *daemon;
     json_object *keys;
 };
 
@@ -201,11 +216,9 @@ static void note_if_outdated(const struct record *record, void *context)
 {
     const struct pruning *pruning = context;
     const struct checkpoint *template = record->checkpoint;
-    const char *name = json_get_string(record->value, "name");
-    bool of_default_image = name && strcmp(name, DEFAULT_IMAGE) == 0;
 
-    if (!template || strcmp(template->kernel_digest, pruning->shipped->kernel_digest) != 0 ||
-        (of_default_image && strcmp(template->image_digest, pruning->shipped->image_digest) != 0)) {
+    if (!template || strcmp(template->kernel_digest, pruning->daemon->shipped.kernel_digest) != 0 ||
+        !images_have_id(pruning->daemon, image_id(image_of(template)).text)) {
         json_object *outdated = json_object_new_object();
 
         json_put_int(outdated, "keeper", record->owner);
@@ -219,7 +232,7 @@ void templates_prune(struct daemon *daemon)
     AUTO_JSON json_object *keys = json_object_new_array();
 
     store_records_each(daemon->store, RECORD_KIND, note_if_outdated,
-                       &(struct pruning){&daemon->shipped, keys});
+                       &(struct pruning){daemon, keys});
     for (size_t i = 0; i < json_length(keys); i++) {
         json_object *outdated = json_object_array_get_idx(keys, i);
 

@@ -29,5 +29,5 @@ struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_obje
  */
 bool template_reject(struct daemon *daemon, struct checkpoint *template, const struct error *err);
 
-/* Drops those of other kernels and of earlier default images. */
+/* Drops those of other kernels, and of images that nobody has any more. */
 void templates_prune(struct daemon *daemon);

@@ -55,21 +55,29 @@ json_object *import_image(int input_fd, int image_fd, const struct image_limits 
                           struct error *err)
 {
     AUTO(import_free) struct import *import = NEW(struct import);
-    struct spool_range whole = {0};
-    struct digest digest;
+    uint64_t size;
 
     import->limits = limits;
     import->budget.limit = limits->bytes;
     tree_init(&import->tree, limits);
     if (spool_start(&import->spool, image_fd, limits->bytes, err) < 0 ||
         build_tree(import, input_fd, err) < 0 ||
-        ext4_write(&import->tree, &import->spool, &whole.size, err) < 0 ||
-        digest_of_range(image_fd, whole, &digest, err) < 0)
+        ext4_write(&import->tree, &import->spool, &size, err) < 0)
         return NULL;
 
     json_object *result = json_object_new_object();
-    json_put_string(result, "digest", digest.hex);
-    json_put_int(result, "size", (int64_t)whole.size);
+    json_put_int(result, "size", (int64_t)size);
     json_merge(json_put_object(result, "config"), import->container.config);
     return result;
+}
+
+int import_add_digest(json_object *result, int image_fd, struct error *err)
+{
+    const struct spool_range whole = {.size = (uint64_t)json_get_int(result, "size")};
+    struct digest digest;
+
+    if (digest_of_range(image_fd, whole, &digest, err) < 0)
+        return -1;
+    json_put_string(result, "digest", digest.hex);
+    return 0;
 }

@@ -16,9 +16,12 @@
  * `input_fd` may be a pipe. `image_fd` is a regular file, open for reading and writing, and is
  * overwritten; it is not synced, and holds rubbish after a failure. Returns a new object:
  *
- *     {"digest": the image's SHA-256 in hex, "size": its bytes, "config": see settings.h}
+ *     {"size": the image's bytes, "config": see settings.h}
  *
  * An error's message may quote any bytes from the archive.
  */
 json_object *import_image(int input_fd, int image_fd, const struct image_limits *limits,
                           struct error *err);
+
+/* Adds "digest", the image's SHA-256 in hex, to that. */
+int import_add_digest(json_object *result, int image_fd, struct error *err);

@@ -87,8 +87,17 @@ static void queue_row(const struct blob *blob)
 {
     if (blob->durable)
         catalog_queue(blob->store->catalog,
-                      STATEMENT("REPLACE INTO blobs VALUES (?, ?, ?)", {.text = blob->name},
-                                {.text = blob->digest}, {.number = blob->damaged}));
+                      STATEMENT("REPLACE INTO blobs VALUES (?, ?, ?, ?, ?)", {.text = blob->name},
+                                {.text = blob->digest}, {.number = blob->damaged},
+                                {.text = blob->parcel.digest},
+                                {.number = (int64_t)blob->parcel.size}));
+}
+
+void blob_set_parcel(struct blob *blob, const struct parcel *parcel)
+{
+    blob->parcel = *parcel;
+    queue_row(blob);
+    janitor_wake(blob->store);
 }
 
 static int refuse(const struct blob *blob, const char *fault, struct error *err)
@@ -335,6 +344,8 @@ int blobs_load(struct store *store, struct error *err)
         if (!blob)
             return error_set(err, ERROR_CORRUPT, "the catalog lists an impossible file");
         TEXT_COPY(blob->digest, json_get_string(row, "digest"));
+        TEXT_COPY(blob->parcel.digest, json_get_string(row, "parcel"));
+        blob->parcel.size = (uint64_t)json_get_int(row, "parcel_size");
         blob->damaged = json_get_int(row, "damaged") != 0;
         blob->present = blob->synced = blob->durable = true;
     }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "store/parcels.h"
 #include "store/state.h"
 
 enum blob_kind {
@@ -34,6 +35,7 @@ struct blob {
     bool durable;
     bool shipped; /* an image that comes with this Hutch, and so stays though unused */
     bool removing;
+    struct parcel parcel; /* that it has travelled in; its digest is "" if none */
 
     struct fiber_lock lock; /* for hashing, syncing or fetching it, and for these three */
     char digest[DIGEST_TEXT_SIZE];
@@ -73,6 +75,8 @@ int blob_verify(struct blob *blob, struct error *err);
 
 /* Reads it from the disk again, whatever was known about it, and notes the result. */
 int blob_verify_again(struct blob *blob, struct error *err);
+
+void blob_set_parcel(struct blob *blob, const struct parcel *parcel);
 
 /* Hashes and syncs them and queues their rows. The caller syncs the catalog. */
 int blobs_make_durable(struct blob *const *blobs, size_t count, struct error *err);

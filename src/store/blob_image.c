@@ -58,7 +58,8 @@ static int fetch_image(void *argument, struct error *err)
     if (fetch->source)
         return files_link(data_fd, fetch->source->name, data_fd, image->name, err);
     return error_set(err, ERROR_NOT_FOUND,
-                     "image %s is not on this host; import a checkpoint that was exported with it",
+                     "image %s is not on this host; import it, or a checkpoint that was exported "
+                     "with it",
                      image->id);
 }
 
@@ -69,7 +70,7 @@ static int obtain(struct blob *image, const struct blob *source, struct error *e
     FIBER_LOCKED(&image->lock);
     if (image->verified)
         return 0;
-    fetch.present = image->present;
+    fetch.present = image->present && !(image->damaged && source);
     if (work_slow(fetch_image, &fetch, err) < 0)
         return -1;
     if (fetch.replaced)

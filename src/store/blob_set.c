@@ -36,6 +36,13 @@ bool blob_set_has(const struct blob_set *set, const struct blob *blob)
     return false;
 }
 
+size_t blob_set_place_of_parcel(const struct blob_set *set, size_t index)
+{
+    if (index == 0)
+        return AT_MANIFEST;
+    return AT_LAYERS + index - 1 < set->count ? AT_LAYERS + index - 1 : AT_IMAGE;
+}
+
 static int measure_layers(struct blob_set *set, const struct manifest *manifest, struct error *err)
 {
     uint64_t ends[MANIFEST_MAX_LAYERS];

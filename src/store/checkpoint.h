@@ -52,6 +52,9 @@ void blob_set_add_layers(struct blob_set *set, struct store *store,
                          const struct manifest *manifest);
 bool blob_set_has(const struct blob_set *set, const struct blob *blob);
 
+/* Where the blob is that a checkpoint's `index`th parcel (parcels.h) holds. */
+size_t blob_set_place_of_parcel(const struct blob_set *set, size_t index);
+
 /* Checks the manifest against the layers' files, and writes it as the set's own. It blocks. */
 int blob_set_write_manifest(struct blob_set *set, const struct manifest *manifest,
                             struct error *err);

@@ -1,8 +1,12 @@
 #include "store/transfer.h"
 
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+#include <string.h>
 #include <zstd.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "hutch/checkpoint_format.h"
 #include "store/checkpoint.h"
 #include "store/files.h"
@@ -17,6 +21,7 @@ enum {
 struct exporter {
     const struct blob_set *set;
     bool with_image;
+    bool is_parcel; /* its file is sent whole, and not only the pages that the manifest uses */
     transfer_write write;
     void *context;
 
@@ -101,7 +106,9 @@ static int open_file(struct exporter *exporter, struct error *err)
     if (exporter->fd < 0 || fd_size(exporter->fd, &size, err) < 0)
         return -1;
     exporter->digest = page_digest_start();
-    if (blob->kind == BLOB_IMAGE) {
+    if (exporter->is_parcel)
+        wire_put_u64(&exporter->frames, EXPORT_FILE_SIZE, size);
+    if (exporter->is_parcel || blob->kind == BLOB_IMAGE) {
         exporter->reader = page_reader_open(exporter->fd, size, NULL);
         return 0;
     }
@@ -201,29 +208,42 @@ static int send_file(struct exporter *exporter, size_t index, struct error *err)
     return 0;
 }
 
+static struct exporter exporter_new(const struct checkpoint *checkpoint, bool with_image,
+                                    transfer_write write, void *context)
+{
+    ZSTD_CCtx *compressor = ZSTD_createCCtx();
+
+    if (!compressor)
+        abort();
+    ZSTD_CCtx_setParameter(compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+    ZSTD_CCtx_setParameter(compressor, ZSTD_c_checksumFlag, 1);
+    return (struct exporter){.set = &stored(checkpoint)->set,
+                             .with_image = with_image,
+                             .write = write,
+                             .context = context,
+                             .compressor = compressor,
+                             .fd = -1};
+}
+
+static int send_head(struct exporter *exporter, const struct checkpoint *checkpoint,
+                     struct error *err)
+{
+    struct export_header header = {EXPORT_MAGIC, EXPORT_VERSION};
+
+    buffer_append(&exporter->frames, &header, sizeof(header));
+    wire_begin(&exporter->frames, EXPORT_CHECKPOINT);
+    wire_put_string(&exporter->frames, EXPORT_FIELD_NAME, checkpoint->name);
+    wire_put_string(&exporter->frames, EXPORT_FIELD_DETAILS, json_text(checkpoint->details));
+    return send_step(exporter, put_start, err);
+}
+
 int store_export(struct store *store, struct checkpoint *checkpoint, bool with_image,
                  transfer_write write, void *context, struct error *err)
 {
     AUTO_CHECKPOINT struct checkpoint *held = checkpoint_hold(checkpoint);
     AUTO_BLOB struct blob *image =
         with_image ? blob_get_image(store, held->image_digest, NULL, err) : NULL;
-    struct export_header header = {EXPORT_MAGIC, EXPORT_VERSION};
-    AUTO(exporter_free)
-    struct exporter exporter = {.set = &stored(held)->set,
-                                .with_image = with_image,
-                                .write = write,
-                                .context = context,
-                                .compressor = ZSTD_createCCtx(),
-                                .fd = -1};
-
-    if (!exporter.compressor)
-        abort();
-    ZSTD_CCtx_setParameter(exporter.compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
-    ZSTD_CCtx_setParameter(exporter.compressor, ZSTD_c_checksumFlag, 1);
-    buffer_append(&exporter.frames, &header, sizeof(header));
-    wire_begin(&exporter.frames, EXPORT_CHECKPOINT);
-    wire_put_string(&exporter.frames, EXPORT_FIELD_NAME, held->name);
-    wire_put_string(&exporter.frames, EXPORT_FIELD_DETAILS, json_text(held->details));
+    AUTO(exporter_free) struct exporter exporter = exporter_new(held, with_image, write, context);
 
     if (with_image && !image)
         return -1;
@@ -233,7 +253,7 @@ int store_export(struct store *store, struct checkpoint *checkpoint, bool with_i
         if (blob_verify_again(exporter.set->blobs[i], err) < 0)
             return -1;
 
-    if (blob_set_verify(exporter.set, false, err) < 0 || send_step(&exporter, put_start, err) < 0)
+    if (blob_set_verify(exporter.set, false, err) < 0 || send_head(&exporter, held, err) < 0)
         return -1;
     for (size_t i = AT_LAYERS; i < exporter.set->count; i++)
         if (send_file(&exporter, i, err) < 0)
@@ -241,4 +261,115 @@ int store_export(struct store *store, struct checkpoint *checkpoint, bool with_i
     if (with_image && send_file(&exporter, AT_IMAGE, err) < 0)
         return -1;
     return send_step(&exporter, put_end, err);
+}
+
+/* ---- Parcels */
+
+/* Measures what is written on its way. */
+struct scales {
+    EVP_MD_CTX *hash;
+    uint64_t size;
+    transfer_write write;
+    void *context;
+};
+
+static void scales_free(struct scales *scales)
+{
+    EVP_MD_CTX_free(scales->hash);
+}
+
+static int weigh(void *context, const void *data, size_t size, struct error *err)
+{
+    struct scales *scales = context;
+
+    EVP_DigestUpdate(scales->hash, data, size);
+    scales->size += size;
+    return scales->write(scales->context, data, size, err);
+}
+
+/* Writes the parcel of the set's blob at `at`, which for the manifest is the head. */
+static int pack(struct checkpoint *checkpoint, size_t at, bool with_image, transfer_write write,
+                void *context, struct parcel *parcel, struct error *err)
+{
+    AUTO(scales_free) struct scales scales = {EVP_MD_CTX_new(), 0, write, context};
+    AUTO(exporter_free)
+    struct exporter exporter = exporter_new(checkpoint, with_image, weigh, &scales);
+    uint8_t hash[SHA256_DIGEST_LENGTH];
+
+    if (!scales.hash || !EVP_DigestInit(scales.hash, EVP_sha256()))
+        return error_set(err, ERROR_INTERNAL, "OpenSSL offers no SHA-256");
+    exporter.is_parcel = true;
+    if ((at == AT_MANIFEST ? send_head(&exporter, checkpoint, err)
+                           : send_file(&exporter, at, err)) < 0 ||
+        send_step(&exporter, put_end, err) < 0)
+        return -1;
+    EVP_DigestFinal(scales.hash, hash, NULL);
+    text_hex(parcel->digest, (struct bytes){hash, sizeof(hash)});
+    parcel->size = scales.size;
+    return 0;
+}
+
+int store_list_parcels(struct checkpoint *checkpoint, struct parcels *parcels, transfer_write watch,
+                       void *context, struct error *err)
+{
+    const struct blob_set *set = &stored(checkpoint)->set;
+    AUTO_BLOB struct blob *image =
+        parcels->has_image
+            ? blob_get_image(stored(checkpoint)->store, checkpoint->image_digest, NULL, err)
+            : NULL;
+
+    parcels->count = 1 + set->count - AT_LAYERS + parcels->has_image;
+    if ((parcels->has_image && !image) || blob_verify(set->blobs[AT_MANIFEST], err) < 0)
+        return -1;
+    for (size_t i = 0; i < parcels->count; i++) {
+        size_t at = blob_set_place_of_parcel(set, i);
+        struct blob *blob = set->blobs[at];
+        struct parcel *parcel = &parcels->items[i];
+
+        *parcel = blob->parcel;
+        if (parcel->digest[0])
+            continue;
+        if ((at >= AT_LAYERS ? blob_verify_again : blob_verify)(blob, err) < 0 ||
+            pack(checkpoint, at, parcels->has_image, watch, context, parcel, err) < 0)
+            return -1;
+        if (at != AT_MANIFEST)
+            blob_set_parcel(blob, parcel);
+    }
+    return 0;
+}
+
+/* Keeps a parcel's last byte back, so that no receiver takes a wrong one for whole. */
+struct delivery {
+    uint64_t left;
+    uint8_t last;
+    transfer_write write;
+    void *context;
+};
+
+static int deliver(void *context, const void *data, size_t size, struct error *err)
+{
+    struct delivery *delivery = context;
+
+    delivery->last = ((const uint8_t *)data)[size - 1];
+    size = MIN(size, delivery->left);
+    delivery->left -= size;
+    return size > 0 ? delivery->write(delivery->context, data, size, err) : 0;
+}
+
+int store_send_parcel(struct checkpoint *checkpoint, const struct parcels *parcels, size_t index,
+                      transfer_write write, void *context, struct error *err)
+{
+    const struct parcel *listed = &parcels->items[index];
+    const struct blob_set *set = &stored(checkpoint)->set;
+    size_t at = blob_set_place_of_parcel(set, index);
+    struct delivery delivery = {.left = listed->size - 1, .write = write, .context = context};
+    struct parcel actual;
+
+    if (pack(checkpoint, at, parcels->has_image, deliver, &delivery, &actual, err) < 0)
+        return -1;
+    if (strcmp(actual.digest, listed->digest) == 0)
+        return write(context, &delivery.last, 1, err);
+    blob_set_parcel(set->blobs[at], &(struct parcel){0});
+    return error_set(err, ERROR_CONFLICT, "%s %s no longer packs as it did",
+                     blob_noun(set->blobs[at]), set->blobs[at]->id);
 }

@@ -13,12 +13,14 @@
 #include "hutch/checkpoint_format.h"
 #include "store/checkpoint.h"
 #include "store/files.h"
+#include "store/records.h"
 #include "store/transfer.h"
 #include "store/work.h"
 
 enum {
     INPUT_SIZE = 256 * KIB,
     OUTPUT_STEP = 1 * MIB,
+    SPARE_DISK = 64 * MIB,
 };
 
 /* A layer or the image, as it arrives. */
@@ -33,6 +35,8 @@ struct incoming {
 
 struct importer {
     struct store *store;
+    owner_id owner;
+    const struct parcel_source *parcels; /* NULL for an export */
     transfer_read read;
     void *context;
 
@@ -213,19 +217,43 @@ static int decode_manifest(void *argument, struct error *err)
     return 0;
 }
 
+static bool serves(owner_id holder, owner_id owner)
+{
+    return holder == owner || holder == OWNER_EVERYONE;
+}
+
+/* To know a private image's digest must not be enough to get the image. */
+static bool may_use_image(const struct blob *image, owner_id owner)
+{
+    const struct checkpoint *checkpoint;
+    const struct entry *entry;
+
+    TAILQ_FOREACH (entry, &image->store->records, link)
+        if (entry->image == image && serves(entry->record.owner, owner))
+            return true;
+    TAILQ_FOREACH (checkpoint, &image->store->checkpoints, link)
+        if (blob_set_has(&stored(checkpoint)->set, image) && checkpoint->kept &&
+            serves(checkpoint->owner, owner))
+            return true;
+    return image->shipped;
+}
+
 /* Finds the image in the store, or else prepares to take it from the stream. */
 static int find_image(struct importer *importer, struct error *err)
 {
     struct store *store = importer->store;
 
-    if (blob_set_start(&importer->set, store, importer->manifest.image_digest, NULL, err) == 0)
-        return 0;
-    if (err->code != ERROR_NOT_FOUND)
+    if (blob_set_start(&importer->set, store, importer->manifest.image_digest, NULL, err) == 0) {
+        if (may_use_image(importer->set.blobs[AT_IMAGE], importer->owner))
+            return 0;
+        blob_set_release(&importer->set);
+    } else if (err->code != ERROR_NOT_FOUND) {
         return -1;
+    }
     if (importer->image_size == 0)
         return error_set(err, ERROR_INVALID,
-                         "the checkpoint needs image %s, which is not on this host; export it "
-                         "again with its image",
+                         "the checkpoint needs image %s, which is not on this host; export "
+                         "or push it again with its image",
                          importer->manifest.image_digest);
     importer->image_copy = blob_get(store, id_new().text, BLOB_TEMPORARY);
     return 0;
@@ -250,6 +278,18 @@ static int check_space(void *argument, struct error *err)
         return error_set(err, ERROR_DISK_FULL,
                          "the checkpoint needs %" PRIu64 " MiB, and %s has %" PRIu64 " MiB free",
                          howmany(needed, MIB), importer->store->folder, available / MIB);
+    return 0;
+}
+
+/* How many pages a parcel brings is not known beforehand. */
+static int watch_space(const struct store *store, struct error *err)
+{
+    struct statvfs filesystem;
+
+    if (fstatvfs(store->data_fd, &filesystem) < 0)
+        return error_errno(err, "measuring %s", store->folder);
+    if (filesystem.f_bavail * filesystem.f_frsize < SPARE_DISK)
+        return error_set(err, ERROR_DISK_FULL, "%s has no room for the checkpoint", store->folder);
     return 0;
 }
 
@@ -298,6 +338,8 @@ static int take_frame(void *argument, struct error *err)
 
     if (file->blob && file->fd < 0 &&
         (file->fd = files_create(importer->store->data_fd, file->blob->name, err)) < 0)
+        return -1;
+    if (importer->parcels && watch_space(importer->store, err) < 0)
         return -1;
     if (importer->frame.tag == EXPORT_FILE_END)
         return finish_file(file, wire_as_string(rest), err);
@@ -372,36 +414,163 @@ static int write_manifest(void *argument, struct error *err)
     return blob_set_write_manifest(&importer->set, &importer->manifest, err);
 }
 
+static int read_head(struct importer *importer, char name[NAME_SIZE], struct error *err)
+{
+    if (read_header(importer, err) < 0 || read_checkpoint(importer, name, err) < 0 ||
+        expect_frame(importer, EXPORT_MANIFEST, MANIFEST_MAX_SIZE, err) < 0 ||
+        work_slow(decode_manifest, importer, err) < 0)
+        return -1;
+    return find_image(importer, err);
+}
+
+static struct importer importer_new(struct store *store, owner_id owner, transfer_read read,
+                                    void *context)
+{
+    ZSTD_DCtx *decompressor = ZSTD_createDCtx();
+
+    if (!decompressor)
+        abort();
+    ZSTD_DCtx_setParameter(decompressor, ZSTD_d_windowLogMax, EXPORT_MAX_WINDOW_LOG);
+    store->imports++;
+    return (struct importer){.store = store,
+                             .owner = owner,
+                             .read = read,
+                             .context = context,
+                             .decompressor = decompressor,
+                             .file.fd = -1};
+}
+
+static int admit(const struct store *store, struct error *err)
+{
+    if (store->imports <= STORE_MAX_IMPORTS)
+        return 0;
+    return error_set(err, ERROR_CAPACITY, "%d imports are under way; try again when one has ended",
+                     STORE_MAX_IMPORTS);
+}
+
+static struct checkpoint *publish(struct importer *importer, struct error *err)
+{
+    struct save_origin origin = {.owner = importer->owner, .details = importer->details};
+
+    if (work_quick(write_manifest, importer, err) < 0)
+        return NULL;
+
+    AUTO_CHECKPOINT struct checkpoint *checkpoint =
+        stored_publish(importer->store, &origin, 0, &importer->manifest, &importer->set);
+    return store_make_durable(importer->store, checkpoint, err) < 0 ? NULL : TAKE(checkpoint);
+}
+
 struct checkpoint *store_import(struct store *store, owner_id owner, transfer_read read,
                                 void *context, char name[NAME_SIZE], struct error *err)
 {
-    if (store->imports == STORE_MAX_IMPORTS) {
-        error_set(err, ERROR_CAPACITY, "%d imports are under way; try again when one has ended",
-                  STORE_MAX_IMPORTS);
-        return NULL;
-    }
-    store->imports++;
+    AUTO(importer_free) struct importer importer = importer_new(store, owner, read, context);
 
-    AUTO(importer_free)
-    struct importer importer = {.store = store,
-                                .read = read,
-                                .context = context,
-                                .decompressor = ZSTD_createDCtx(),
-                                .file.fd = -1};
-
-    if (!importer.decompressor)
-        abort();
-    ZSTD_DCtx_setParameter(importer.decompressor, ZSTD_d_windowLogMax, EXPORT_MAX_WINDOW_LOG);
-    if (read_header(&importer, err) < 0 || read_checkpoint(&importer, name, err) < 0 ||
-        expect_frame(&importer, EXPORT_MANIFEST, MANIFEST_MAX_SIZE, err) < 0 ||
-        work_slow(decode_manifest, &importer, err) < 0 || find_image(&importer, err) < 0 ||
+    if (admit(store, err) < 0 || read_head(&importer, name, err) < 0 ||
         work_quick(check_space, &importer, err) < 0 || read_layers(&importer, err) < 0 ||
-        read_image(&importer, err) < 0 || read_end(&importer, err) < 0 ||
-        work_quick(write_manifest, &importer, err) < 0)
+        read_image(&importer, err) < 0 || read_end(&importer, err) < 0)
         return NULL;
+    return publish(&importer, err);
+}
 
-    struct save_origin origin = {.owner = owner, .details = importer.details};
-    AUTO_CHECKPOINT struct checkpoint *checkpoint =
-        stored_publish(store, &origin, 0, &importer.manifest, &importer.set);
-    return store_make_durable(store, checkpoint, err) < 0 ? NULL : TAKE(checkpoint);
+/* ---- Parcels. Each is read to its end, which leaves the decompressor ready for the next. */
+
+/* Opens a file's parcel, and reads the size that it begins with. */
+static int open_file_parcel(struct importer *importer, const struct parcel *parcel, uint64_t limit,
+                            uint64_t *size, struct error *err)
+{
+    if (importer->parcels->open(importer->context, parcel, err) < 0 ||
+        expect_frame(importer, EXPORT_FILE_SIZE, sizeof(*size), err) < 0)
+        return -1;
+    if (importer->frame.value.size != sizeof(*size))
+        return malformed(err, "a file has no size");
+    memcpy(size, importer->frame.value.data, sizeof(*size));
+    return *size > limit ? malformed(err, "a file is larger than the machine has room for") : 0;
+}
+
+/* Only among the owner's, or a pull's speed would tell what others have. */
+static struct blob *find_layer(const struct importer *importer, enum blob_kind kind,
+                               const struct parcel *parcel)
+{
+    const struct checkpoint *checkpoint;
+
+    TAILQ_FOREACH (checkpoint, &importer->store->checkpoints, link) {
+        const struct blob_set *set = &stored(checkpoint)->set;
+
+        for (size_t i = AT_LAYERS; serves(checkpoint->owner, importer->owner) && i < set->count;
+             i++) {
+            struct blob *layer = set->blobs[i];
+
+            if (layer->kind == kind && layer->durable && !layer->damaged &&
+                strcmp(layer->parcel.digest, parcel->digest) == 0 &&
+                !blob_set_has(&importer->set, layer))
+                return layer;
+        }
+    }
+    return NULL;
+}
+
+static int get_layer(struct importer *importer, size_t index, const struct parcel *parcel,
+                     struct error *err)
+{
+    struct blob **layer = &importer->set.blobs[AT_LAYERS + index];
+    struct blob *known = find_layer(importer, (*layer)->kind, parcel);
+    const struct shape *shape = &importer->manifest.shape;
+    uint64_t size;
+
+    if (known) {
+        blob_release(layer);
+        *layer = blob_hold(known);
+        id_parse(known->id, &importer->manifest.layers[index]);
+        return 0;
+    }
+
+    /* A disk's layer ends with a map of its blocks. */
+    uint64_t limit =
+        ((*layer)->kind == BLOB_MEMORY ? shape->memory_mib : shape->disk_mib) * MIB * 2;
+    if (open_file_parcel(importer, parcel, limit, &size, err) < 0 ||
+        read_file(importer, *layer, size, howmany(size, LAYER_PAGE_SIZE), err) < 0 ||
+        read_end(importer, err) < 0)
+        return -1;
+    blob_set_parcel(*layer, parcel);
+    return 0;
+}
+
+static int get_image(struct importer *importer, const struct parcel *parcel, struct error *err)
+{
+    if (open_file_parcel(importer, parcel, importer->image_size, &(uint64_t){0}, err) < 0 ||
+        read_image(importer, err) < 0 || read_end(importer, err) < 0)
+        return -1;
+    if (!importer->set.blobs[AT_IMAGE]->parcel.digest[0])
+        blob_set_parcel(importer->set.blobs[AT_IMAGE], parcel);
+    return 0;
+}
+
+static int get_files(struct importer *importer, const struct parcels *parcels, struct error *err)
+{
+    size_t layer_count = importer->manifest.layer_count;
+
+    if (parcels->count != 1 + layer_count + parcels->has_image ||
+        parcels->has_image != (importer->image_size > 0))
+        return malformed(err, "it lists other files than its head does");
+    blob_set_add_layers(&importer->set, importer->store, &importer->manifest);
+    for (size_t i = 0; i < layer_count; i++)
+        if (get_layer(importer, i, &parcels->items[1 + i], err) < 0)
+            return -1;
+    return importer->image_copy ? get_image(importer, &parcels->items[1 + layer_count], err) : 0;
+}
+
+struct checkpoint *store_import_parcels(struct store *store, owner_id owner,
+                                        const struct parcels *parcels,
+                                        const struct parcel_source *source, char name[NAME_SIZE],
+                                        struct error *err)
+{
+    AUTO(importer_free)
+    struct importer importer = importer_new(store, owner, source->read, source->context);
+
+    importer.parcels = source;
+    if (admit(store, err) < 0 || source->open(source->context, &parcels->items[0], err) < 0 ||
+        read_head(&importer, name, err) < 0 || read_end(&importer, err) < 0 ||
+        get_files(&importer, parcels, err) < 0)
+        return NULL;
+    return publish(&importer, err);
 }

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "store/checkpoint.h"
+#include "store/images.h"
 #include "store/janitor.h"
 #include "store/workdir.h"
 
@@ -34,6 +35,7 @@ static void entry_free(struct entry *entry)
     if (!entry)
         return;
     checkpoint_release(&entry->record.checkpoint);
+    blob_release(&entry->image);
     json_object_put(entry->record.value);
     free((char *)entry->record.kind);
     free((char *)entry->record.key);
@@ -51,6 +53,17 @@ json_object *entry_value(struct entry *entry)
     if (!entry->record.value)
         entry->record.value = json_tokener_parse(entry->text);
     return entry->record.value;
+}
+
+static struct entry *hold_image(struct store *store, struct entry *entry)
+{
+    if (strcmp(entry->record.kind, STORE_IMAGE_KIND) != 0)
+        return entry;
+
+    const char *digest = json_get_string(entry_value(entry), "digest");
+    if (manifest_is_digest(digest))
+        entry->image = blob_get(store, digest, BLOB_IMAGE);
+    return entry;
 }
 
 static bool is_unsafe(const struct entry *entry)
@@ -151,7 +164,7 @@ static int put(struct store *store, struct entry *entry, bool durable, struct er
 
 int store_record_put(struct store *store, const struct record *record, struct error *err)
 {
-    return put(store, entry_new(record, json_text(record->value)), false, err);
+    return put(store, hold_image(store, entry_new(record, json_text(record->value))), false, err);
 }
 
 const struct record *store_record(struct store *store, const char *kind, owner_id owner,
@@ -293,7 +306,7 @@ static void load_row(struct store *store, json_object *row, bool rebooted)
                             .key = json_get_string(row, "key"),
                             .checkpoint = store_checkpoint(store, &checkpoint),
                             .expires_ms = json_get_int(row, "expires_ms")};
-    struct entry *entry = entry_new(&record, json_get_string(row, "value"));
+    struct entry *entry = hold_image(store, entry_new(&record, json_get_string(row, "value")));
 
     id_parse(json_get_string(row, "machine"), &entry->machine);
     entry->fell_back = json_get_int(row, "fell_back") != 0;

@@ -8,6 +8,7 @@
 struct entry {
     struct record record; /* its value is parsed from `text` on demand */
     char *text;
+    struct blob *image; /* held by a record of STORE_IMAGE_KIND */
     struct id machine;
     bool fell_back;
     int64_t unsafe_since_ms; /* since when it has held only checkpoints that are not durable */

@@ -26,6 +26,9 @@ static const char *const steps[] = {
     "CREATE INDEX events_of_sandbox ON events (sandbox);"
     "CREATE TABLE retired (sandbox TEXT PRIMARY KEY, expires_ms INTEGER NOT NULL) WITHOUT ROWID;"
     "CREATE INDEX retired_by_expiry ON retired (expires_ms);",
+
+    "ALTER TABLE blobs ADD COLUMN parcel TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE blobs ADD COLUMN parcel_size INTEGER NOT NULL DEFAULT 0;",
 };
 
 int schema_version(void)

@@ -55,6 +55,13 @@ extern const struct command command_checkpoint, command_fork, command_rollback, 
     command_checkpoints_ls, command_checkpoints_inspect, command_checkpoints_rm,
     command_checkpoints_export, command_checkpoints_import;
 
+/* images.c */
+extern const struct command command_image_pull, command_image_import, command_image_ls,
+    command_image_inspect, command_image_rm, command_checkpoints_push, command_checkpoints_pull;
+
+/* Pulls --image, with progress, as --pull says, so that `request` need not. */
+int pull_from_options(struct invocation *call, json_object *request, struct error *err);
+
 /* network.c */
 extern const struct command command_network, command_secret_set, command_secret_ls,
     command_secret_rm;

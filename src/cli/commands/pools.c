@@ -54,6 +54,8 @@ static int set(struct invocation *call, struct error *err)
     if (json_object_object_length(request) == 0)
         return error_set(err, ERROR_INVALID, "say how many sandboxes to keep ready, with --size");
     options_put(call->options, source_options, request);
+    if (pull_from_options(call, request, err) < 0)
+        return -1;
 
     AUTO_JSON json_object *pool =
         client_call(call->client, err, request, "PUT /v1/pools/%s", call->operands[0]);

@@ -19,8 +19,8 @@ enum {
 
 const struct option_spec environment_options[] = {
     {"env", 'e', OPTION_ENV, "KEY[=VALUE]", "env", "Set a variable, or pass one of yours on"},
-    {"workdir", 'w', OPTION_TEXT, "FOLDER", "cwd", "Run in this folder instead of /workspace"},
-    {"user", 'u', OPTION_TEXT, "USER[:GROUP]", "user", "Run as this user instead of root"},
+    {"workdir", 'w', OPTION_TEXT, "FOLDER", "cwd", "Run in this folder instead of the image's"},
+    {"user", 'u', OPTION_TEXT, "USER[:GROUP]", "user", "Run as this user instead of the image's"},
     {0},
 };
 
@@ -45,6 +45,7 @@ static const struct option_spec exec_options[] = {
 static const struct option_spec run_options[] = {
     {"copy", 0, OPTION_LIST, "SRC[:DST]", NULL, "Copy a file or folder in first; may be repeated"},
     {"out", 0, OPTION_LIST, "PATH[:DST]", NULL, "Copy one out afterwards; may be repeated"},
+    {"entrypoint", 0, OPTION_TEXT, "PROGRAM", NULL, "Run this instead of ENTRYPOINT and CMD"},
     {"keep", 0, OPTION_FLAG, NULL, NULL, "Keep the sandbox afterwards"},
     {"rm", 0, OPTION_FLAG, NULL, NULL, "Remove the sandbox afterwards (the default)"},
     {0},
@@ -65,7 +66,10 @@ static json_object *describe_command(const struct invocation *call, char **words
 {
     AUTO_JSON json_object *request = json_object_new_object();
     json_object *argv = json_put_array(request, "argv");
+    const char *program = call_text(call, "entrypoint");
 
+    if (program && *program)
+        json_object_array_add(argv, json_object_new_string(program));
     for (; *words; words++) {
         if (options_check_text(*words, err) < 0)
             return NULL;
@@ -246,6 +250,23 @@ static int run_in(struct invocation *call, json_object *sandbox, json_object *re
     return 0;
 }
 
+/* As in Docker, --entrypoint puts CMD aside too. */
+static int choose_command_line(const struct invocation *call, json_object *request,
+                               struct error *err)
+{
+    bool is_given = json_length(json_get(request, "argv", json_type_array)) > 0;
+    bool overrides = call_text(call, "entrypoint");
+    bool has_source = call_text(call, "image") || call_text(call, "from");
+
+    if (!is_given && (overrides || !(has_source || call_flag(call, "interactive"))))
+        return error_set(err, ERROR_INVALID, "say what to run; see \"hutch run --help\"");
+    if (!is_given)
+        json_object_object_del(request, "argv");
+    if (!overrides)
+        json_put_bool(request, "entrypoint", true);
+    return 0;
+}
+
 static int run(struct invocation *call, struct error *err)
 {
     bool detaches = call_flag(call, "detach");
@@ -254,7 +275,7 @@ static int run(struct invocation *call, struct error *err)
     AUTO_JSON json_object *settings = json_object_new_object();
     AUTO(lease_release) struct lease lease = {0};
 
-    if (!command)
+    if (!command || choose_command_line(call, command, err) < 0)
         return -1;
     if (keeps && call_flag(call, "rm"))
         return error_set(err, ERROR_INVALID, "--rm cannot go with --keep or --detach; see --ttl");
@@ -285,17 +306,17 @@ static int run(struct invocation *call, struct error *err)
 
 const struct command command_run = {
     .name = "run",
-    .operands = "[--] COMMAND...",
+    .operands = "[--] [COMMAND...]",
     .summary = "Run a command in a new sandbox, and remove that afterwards",
     .details =
         "The sandbox goes even if this program is killed. The exit status is the command's,\n"
         "124 after a time-out, and 125 if Hutch failed. --copy and --out follow the rules of\n"
-        "\"hutch cp\", and DST is the working folder on that side unless it is given.\n",
+        "\"hutch cp\", and DST is the working folder on that side unless it is given.\n"
+        "As in Docker, COMMAND follows the image's ENTRYPOINT, and takes the place of its CMD.\n",
     .example = "hutch run --copy . --out report.xml --timeout 5m -- pytest --junitxml=report.xml",
     .syntax = {.groups = {stream_options, environment_options, timeout_options, run_options,
                           network_options, source_options, boot_options, name_options,
                           setting_options, json_options},
-               .min_operands = 1,
                .max_operands = ANY_NUMBER,
                .command_at = 1},
     .run = run,

@@ -11,6 +11,8 @@
 
 const struct option_spec source_options[] = {
     {"image", 0, OPTION_TEXT, "IMAGE", "image", "Start from this image instead of the default"},
+    {"pull", 0, OPTION_TEXT, "WHEN", NULL,
+     "Pull --image if missing (the default), always or never"},
     {"from", 0, OPTION_TEXT, "CHECKPOINT", "checkpoint", "Start from this checkpoint"},
     {"cpus", 0, OPTION_COUNT, "N", "cpus", "Virtual CPUs"},
     {"memory", 'm', OPTION_MIB, "SIZE", "memory_mib", "Memory, such as 512m or 2g"},
@@ -53,6 +55,8 @@ json_object *create_from_options(struct invocation *call, json_object *request, 
     options_put(call->options, name_options, request);
     options_put(call->options, setting_options, request);
     network_put_options(call, request);
+    if (pull_from_options(call, request, err) < 0)
+        return NULL;
     progress_begin("creating the sandbox");
 
     json_object *sandbox = client_call(call->client, err, request, "POST /v1/sandboxes");

@@ -26,7 +26,7 @@ static void put_defaults(json_object *defaults, struct daemon *daemon)
 {
     const struct config *config = daemon->config;
     struct error ignored;
-    AUTO_JSON json_object *image = image_find(daemon, NULL, &ignored);
+    AUTO_JSON json_object *image = image_find(daemon, NULL, NULL, &ignored);
 
     json_put_string(defaults, "image", DEFAULT_IMAGE);
     shape_to_json(defaults, &config->shape);

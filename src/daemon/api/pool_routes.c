@@ -1,4 +1,5 @@
 /* /v1/pools */
+#include "daemon/api/image_routes.h"
 #include "daemon/api/server.h"
 #include "daemon/api/source_fields.h"
 #include "daemon/api/views.h"
@@ -26,14 +27,17 @@ static int get(struct call *call, struct error *err)
 static int set(struct call *call, struct error *err)
 {
     struct source_request request = {0};
+    struct image_pull pull = {0};
     uint32_t size = 0;
     const struct field fields[] = {
         SOURCE_FIELDS(&request),
+        PULL_FIELDS(&pull),
         {"size", FIELD_U32, &size, .required = true, .max = POOL_MAX_SIZE},
         {0},
     };
 
-    if (fields_read(call->body, fields, err) < 0)
+    if (fields_read(call->body, fields, err) < 0 ||
+        image_field_obtain(call, &request, &pull, err) < 0)
         return -1;
 
     const struct pool *pool =

@@ -8,6 +8,7 @@
 #include "daemon/api/output_reply.h"
 #include "daemon/api/server.h"
 #include "daemon/api/workspace_call.h"
+#include "daemon/images.h"
 #include "daemon/workspace/exec.h"
 #include "daemon/workspace/processes.h"
 
@@ -17,11 +18,14 @@ struct run_request {
     int encoding;
     json_object *terminal;
     struct buffer decoded_input;
+    bool through_entrypoint;
+    json_object *whole_argv;
 };
 
 #define RUN_FIELDS(run)                                                                            \
     {"command", FIELD_STRING, .target = &(run).command.shell_line},                                \
         {"argv", FIELD_STRING_LIST, .target = &(run).command.argv},                                \
+        {"entrypoint", FIELD_BOOL, .target = &(run).through_entrypoint},                           \
         {"env", FIELD_ENV, .target = &(run).command.context.env},                                  \
         {"cwd", FIELD_STRING, .target = &(run).command.context.cwd},                               \
         {"user", FIELD_STRING, .target = &(run).command.context.user},                             \
@@ -36,6 +40,16 @@ struct run_request {
 static void run_request_free(struct run_request *run)
 {
     buffer_free(&run->decoded_input);
+    json_cleanup(&run->whole_argv);
+}
+
+static int apply_entrypoint(struct call *call, struct run_request *run, struct error *err)
+{
+    if (run->command.shell_line)
+        return error_set(err, ERROR_INVALID, "\"entrypoint\" goes with \"argv\", not \"command\"");
+    run->whole_argv = image_command_line(call->sandbox->image, run->command.argv, err);
+    run->command.argv = run->whole_argv;
+    return run->whole_argv ? 0 : -1;
 }
 
 static int read_window(json_object *window, uint32_t *rows, uint32_t *columns, struct error *err)
@@ -56,6 +70,8 @@ static int read_run(struct call *call, const struct field *fields, struct run_re
     struct command *command = &run->command;
 
     if (fields_read(call->body, fields, err) < 0)
+        return -1;
+    if (run->through_entrypoint && apply_entrypoint(call, run, err) < 0)
         return -1;
     if (!command->shell_line == !command->argv)
         return error_set(err, ERROR_INVALID, "give either \"command\", for a shell, or \"argv\"");

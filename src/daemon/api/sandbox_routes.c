@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "daemon/api/image_routes.h"
 #include "daemon/api/network_routes.h"
 #include "daemon/api/page.h"
 #include "daemon/api/server.h"
@@ -53,10 +54,12 @@ static int reply_with_sandbox(struct call *call)
 static int create(struct call *call, struct error *err)
 {
     struct source_request request = {0};
+    struct image_pull pull = {0};
     struct sandbox_change change = no_change;
     int isolation = ISOLATION_EMULATED;
     const struct field fields[] = {
         SOURCE_FIELDS(&request),
+        PULL_FIELDS(&pull),
         SETTING_FIELDS(&change),
         {"name", FIELD_STRING, .target = &change.name},
         {"disk_only", FIELD_BOOL, .target = &request.disk_only},
@@ -70,6 +73,8 @@ static int create(struct call *call, struct error *err)
         return error_set(err, ERROR_INCOMPATIBLE,
                          "\"isolation\" asks for hardware, and this daemon's is emulated; "
                          "\"hutch doctor\" says why");
+    if (image_field_obtain(call, &request, &pull, err) < 0)
+        return -1;
 
     call->sandbox = sandbox_create(call->daemon, &call->caller, &request, &change, err);
     return call->sandbox ? call_reply(call, 201, view_sandbox(call->sandbox)) : -1;

@@ -4,9 +4,9 @@
 #include "daemon/api/listener.h"
 
 static const struct route *const tables[] = {
-    process_routes, sandbox_routes,    file_routes,    code_routes,  port_routes,
-    diff_routes,    checkpoint_routes, pool_routes,    lease_routes, event_routes,
-    info_routes,    network_routes,    metrics_routes, owner_routes, NULL,
+    process_routes,    sandbox_routes, file_routes,  code_routes,  port_routes, diff_routes,
+    checkpoint_routes, pool_routes,    lease_routes, event_routes, info_routes, network_routes,
+    metrics_routes,    owner_routes,   image_routes, NULL,
 };
 
 static struct listener listener;

@@ -14,6 +14,7 @@ extern const struct route info_routes[];
 extern const struct route metrics_routes[];
 extern const struct route sandbox_routes[];
 extern const struct route checkpoint_routes[];
+extern const struct route image_routes[];
 extern const struct route pool_routes[];
 extern const struct route owner_routes[];
 extern const struct route lease_routes[];

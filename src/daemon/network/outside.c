@@ -61,6 +61,31 @@ int outside_find_account(const char *text, owner_id *owner, struct error *err)
     return fd < 0 ? -1 : broker_link_find_account(fd, text, owner, err);
 }
 
+struct local_call {
+    const struct config *config;
+    int fd;
+};
+
+static void serve_locally(void *argument)
+{
+    AUTO_FREE struct local_call *call = argument;
+
+    broker_serve(call->config, call->fd);
+}
+
+int outside_reach_registry(const struct outside *outside, struct error *err)
+{
+    AUTO_FREE struct local_call *call = NEW(struct local_call);
+    int fd = -1;
+
+    call->config = outside->config;
+    if (outside->config->inside_emulator)
+        fd = unix_connect(INNER_BROKER_SOCKET, SOCK_STREAM, err);
+    else if (unix_pair(SOCK_STREAM, &fd, &call->fd, err) == 0)
+        fiber_spawn(serve_locally, TAKE(call));
+    return fd < 0 ? -1 : broker_link_reach_registry(fd, err);
+}
+
 static int read_cas(const struct config *config, struct cas *cas, struct error *err)
 {
     if (!config->inside_emulator)

@@ -31,6 +31,9 @@ int outside_audit(const struct outside *outside, struct bytes lines, struct erro
 /* An account_finder for inside the emulated host. It needs no fiber. */
 int outside_find_account(const char *text, owner_id *owner, struct error *err);
 
+/* Returns a socket for one pull or push (broker/registry/protocol.h). */
+int outside_reach_registry(const struct outside *outside, struct error *err);
+
 /* The first lasts until the next wait, and the second as long as the daemon. */
 const struct cas *outside_cas(struct outside *outside, struct error *err);
 const struct egress_authority *outside_authority(struct outside *outside, struct error *err);

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -23,7 +24,8 @@ from .scenario import wait_until
 
 START_TIMEOUT_S = 400
 STOP_TIMEOUT_S = 300
-BASE_CONFIG = "[emulator]\nshell = true\n"
+# No test may reach a registry that is not its own.
+BASE_CONFIG = "[registry]\nallow = 127.0.0.1\nprivate = 127.0.0.1\n[emulator]\nshell = true\n"
 
 
 @functools.cache
@@ -156,11 +158,13 @@ class Daemon:
         return Sandbox.create(self.api, **fields)
 
     def sweep(self):
-        """Removes all pools made through the API, sandboxes and checkpoints."""
+        """Removes all pools made through the API, sandboxes, checkpoints and images."""
         pools = self.api.get("/v1/pools")["pools"]
         doomed = [(f"pools/{p['name']}", p["owner"]) for p in pools if p["source"] == "api"]
         for kind in "sandboxes", "checkpoints":
             doomed += [(f"{kind}/{item['id']}", item["owner"]) for item in self.api.list(kind)]
+        images = [image for image in self.api.list("images") if image["name"] != "default"]
+        doomed += [(f"images/{quote(image['name'], '')}", image["owner"]) for image in images]
         for path, owner in doomed:
             try:
                 headers = {} if owner == "everyone" else {"Hutch-Owner": owner}

@@ -71,8 +71,10 @@ static void try_import(struct bytes archive, struct error *err)
     forget_import();
     result = import_image(input, image, &next_limits, err);
     next_limits = (struct image_limits)IMAGE_DEFAULT_LIMITS;
-    if (result)
-        assert_int_equal(ext2fs_open(image_path, EXT2_FLAG_64BITS, 0, 0, unix_io_manager, &fs), 0);
+    if (!result)
+        return;
+    assert_ok(import_add_digest(result, image, err), err);
+    assert_int_equal(ext2fs_open(image_path, EXT2_FLAG_64BITS, 0, 0, unix_io_manager, &fs), 0);
 }
 
 void assert_imports(struct bytes archive)

@@ -1,0 +1,200 @@
+#include "daemon/image_import.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/install.h"
+#include "base/text.h"
+#include "base/unix.h"
+#include "daemon/images.h"
+#include "daemon/turns.h"
+#include "daemon/workspace/untrusted_json.h"
+#include "jail/spawn.h"
+#include "store/images.h"
+
+enum {
+    PIECE_SIZE = 256 * KIB,
+    LONGEST_RESULT = 8 * MIB,
+    SPARE_DISK = 128 * MIB, /* what an import leaves for running sandboxes */
+};
+
+struct importer {
+    struct daemon *daemon;
+    struct image_draft draft;
+    uint64_t limit;
+    int pidfd;
+    struct stream archive;
+    struct stream result;
+};
+
+uint64_t importer_limit(const struct daemon *daemon)
+{
+    return daemon->config->max_image_mib * MIB;
+}
+
+/* The importer's end blocks. */
+static int connect_stream(struct stream *ours, int *theirs, struct error *err)
+{
+    if (unix_pair(SOCK_STREAM, &ours->fd, theirs, err) < 0)
+        return -1;
+    return fcntl(*theirs, F_SETFL, 0) < 0 ? error_errno(err, "setting up a socket") : 0;
+}
+
+static int spawn(struct importer *importer, struct error *err)
+{
+    AUTO_FREE char *program = install_path("libexec/hutch/hutch-import");
+    AUTO_FREE char *limit = alloc_printf("--max-mib=%" PRIu64, importer->limit / MIB);
+    AUTO_FD int archive = -1;
+    AUTO_FD int result = -1;
+    pid_t pid;
+
+    if (connect_stream(&importer->archive, &archive, err) < 0 ||
+        connect_stream(&importer->result, &result, err) < 0)
+        return -1;
+
+    const int fds[] = {archive, importer->draft.fd, result};
+    const struct jail_request request = {
+        .program = program,
+        .argv = (const char *[]){"hutch-import", "--no-digest", limit, NULL},
+        .fds = fds,
+        .fd_count = ARRAY_SIZE(fds),
+        .stderr_fd = -1,
+        .namespaces = importer->daemon->config->jail == JAIL_FULL,
+    };
+    importer->pidfd = jail_spawn(&request, &pid, err);
+    return importer->pidfd < 0 ? -1 : 0;
+}
+
+struct importer *importer_start(struct daemon *daemon, struct error *err)
+{
+    AUTO_IMPORTER struct importer *importer = NEW(struct importer);
+
+    *importer = (struct importer){daemon, NO_IMAGE_DRAFT, 0, -1, STREAM_CLOSED, STREAM_CLOSED};
+    if (store_image_begin(daemon->store, &importer->draft, err) < 0)
+        return NULL;
+    if (importer->draft.free_bytes < SPARE_DISK + MIB) {
+        error_set(err, ERROR_DISK_FULL, "the daemon's disk has no room for an image");
+        return NULL;
+    }
+    importer->limit = MIN(importer_limit(daemon), importer->draft.free_bytes - SPARE_DISK);
+    return spawn(importer, err) < 0 ? NULL : TAKE(importer);
+}
+
+static siginfo_t stop(struct importer *importer)
+{
+    siginfo_t end = {0};
+
+    if (importer->pidfd >= 0) {
+        pidfd_send_signal(importer->pidfd, SIGKILL, NULL, 0);
+        wait_for_fd(importer->pidfd, POLLIN, NO_DEADLINE);
+        waitid(P_PIDFD, (id_t)importer->pidfd, &end, WEXITED | WNOHANG);
+        fd_close(&importer->pidfd);
+    }
+    return end;
+}
+
+static void explain_refusal(const struct importer *importer, json_object *failure,
+                            struct error *err)
+{
+    const char *name = json_get_string(failure, "code");
+    const char *message = json_get_string(failure, "message");
+    enum error_code code = error_code_from_name(name ? name : "");
+
+    /* The damage is in the caller's archive, and not in anything of ours. */
+    error_set(err, code == ERROR_CORRUPT ? ERROR_INVALID : code, "%s",
+              message ? message : "the importer failed");
+    if (code == ERROR_TOO_LARGE && importer->limit < importer_limit(importer->daemon))
+        error_set(err, code, "%s (the daemon's disk has room for %" PRIu64 " MiB)", err->message,
+                  importer->limit / MIB);
+}
+
+/* Ends the archive, and then the importer. */
+static json_object *read_result(struct importer *importer, struct error *err)
+{
+    size_t budget = UNTRUSTED_JSON_MAX_VALUES;
+
+    stream_close(&importer->archive);
+    while (stream_buffered(&importer->result).size < LONGEST_RESULT &&
+           stream_fill(&importer->result, err) > 0)
+        continue;
+
+    siginfo_t end = stop(importer);
+    struct bytes text = stream_buffered(&importer->result);
+    if (text.size == 0) {
+        error_set(err, ERROR_INTERNAL,
+                  "the importer ended with %s %d; the archive may need more memory than it may use",
+                  end.si_code == CLD_EXITED ? "status" : "signal", end.si_status);
+        return NULL;
+    }
+
+    AUTO_JSON json_object *result = untrusted_json_parse(text, &budget, err);
+    json_object *failure = json_get(result, "error", json_type_object);
+    if (!failure)
+        return TAKE(result);
+    explain_refusal(importer, failure, err);
+    return NULL;
+}
+
+int importer_write(struct importer *importer, const void *data, size_t size, struct error *err)
+{
+    if (stream_write(&importer->archive, data, size, err) == 0)
+        return 0;
+
+    AUTO_JSON json_object *result = read_result(importer, err);
+    return result ? error_set(err, ERROR_INTERNAL, "the importer did not read to the end") : -1;
+}
+
+json_object *importer_finish(struct importer *importer, owner_id owner, const char *name,
+                             json_object *config, const char *source, struct error *err)
+{
+    AUTO_JSON json_object *result = read_result(importer, err);
+    char digest[DIGEST_TEXT_SIZE];
+    AUTO_STORED_IMAGE struct stored_image *file =
+        result ? store_image_finish(&importer->draft, digest, err) : NULL;
+
+    if (!file)
+        return NULL;
+
+    AUTO_JSON json_object *image = image_describe(
+        name, digest, config ? config : json_get(result, "config", json_type_object));
+    return image_put(importer->daemon, owner, image, source, err);
+}
+
+void importer_end(struct importer **variable)
+{
+    AUTO_FREE struct importer *importer = TAKE(*variable);
+
+    if (!importer)
+        return;
+    stop(importer);
+    stream_close(&importer->archive);
+    stream_close(&importer->result);
+    image_draft_free(&importer->draft);
+}
+
+json_object *image_import(struct daemon *daemon, const struct image_import *import,
+                          struct error *err)
+{
+    AUTO_FREE char *name = image_name_parse(import->name, err);
+    if (!name)
+        return NULL;
+
+    AUTO_TURN struct turn *turn = turn_take(import->owner, NULL);
+    AUTO_IMPORTER struct importer *importer = importer_start(daemon, err);
+    AUTO_FREE uint8_t *piece = alloc_resize(NULL, PIECE_SIZE, 1);
+    ssize_t count;
+
+    if (!importer)
+        return NULL;
+    while ((count = import->read(import->context, piece, PIECE_SIZE, err)) > 0)
+        if (importer_write(importer, piece, (size_t)count, err) < 0)
+            return NULL;
+    return count < 0 ? NULL
+                     : importer_finish(importer, import->owner, name, import->config, NULL, err);
+}

@@ -1,0 +1,38 @@
+/*
+ * Turns an archive into a named image, through a jailed hutch-import (src/image). The archive is a
+ * root tar, the output of `docker save` or an OCI archive. Nothing that the importer says is
+ * believed: the store hashes the file itself, once the importer has ended.
+ */
+#pragma once
+
+#include "daemon/daemon.h"
+#include "store/transfer.h"
+
+struct image_import {
+    owner_id owner;
+    const char *name;    /* as the user gave it */
+    json_object *config; /* in place of the archive's; may be NULL */
+    transfer_read read;
+    void *context;
+};
+
+/* Returns the view (images.h). It waits for its owner's turn. */
+json_object *image_import(struct daemon *daemon, const struct image_import *import,
+                          struct error *err);
+
+/* ---- The same in steps, for a caller that makes the archive itself */
+
+struct importer;
+
+#define AUTO_IMPORTER AUTO(importer_end)
+
+struct importer *importer_start(struct daemon *daemon, struct error *err);
+int importer_write(struct importer *importer, const void *data, size_t size, struct error *err);
+
+/* `name` has been checked. `config` is as above, and `source` as for image_put(). */
+json_object *importer_finish(struct importer *importer, owner_id owner, const char *name,
+                             json_object *config, const char *source, struct error *err);
+void importer_end(struct importer **variable);
+
+/* The most bytes that an image, or the archive that it comes in, may have. */
+uint64_t importer_limit(const struct daemon *daemon);
