@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import imports
 import peers
 import report
 from rows import PEERS, ROWS
@@ -161,6 +162,8 @@ class Run:
             if row.needs_kvm and not has_kvm:
                 self.finished.add(row.name)
                 self.note(f"The {row.name} row needs /dev/kvm, which cannot be opened here.")
+            elif row.name == "import":
+                self.follow(imports.run(row, folder), "native_host")
         if usable := [row for row in rows if row.name not in self.finished]:
             self.follow(host.run_natively(usable, folder), "native_host")
 

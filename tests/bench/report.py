@@ -54,7 +54,8 @@ def judge(line, own, other):
         )
     known = bool(own and other)
     if line.within:
-        ratio = f"{number(own / other)}x the time" if known else ""
+        quantity = "memory" if line.unit == "MiB" else "time"
+        ratio = f"{number(own / other)}x the {quantity}" if known else ""
         return ratio, f"within {line.within}x", own <= other * line.within if known else None
     speed = (own / other if line.unit == "/s" else other / own) if known else None
     ratio = f"{number(speed)}x as fast" if known else ""

@@ -1,6 +1,6 @@
 """
-What is measured, and against which targets. Each row is a function in driver/rows/, which records
-series of samples; the lines here say how those are shown.
+What is measured, and against which targets. Each row is a function in driver/rows/, or imports.py,
+which records series of samples; the lines here say how those are shown.
 """
 
 from __future__ import annotations
@@ -56,6 +56,7 @@ HIT = "pool hit"
 FORK = "fork with {size} MiB changed"
 FAN = "fork into {size}, until all answer"
 AHEAD = "the same, its base copied ahead"
+UMOCI = "umoci unpack"
 WEIGHT = "memory per sandbox at {size}"
 
 ROWS = (
@@ -116,6 +117,12 @@ ROWS = (
         Line("native: restore in a spare VMM", "restore", "the bare ioctls", "ioctls", within=2),
         Line("native: starting that VMM", "spawn"),
         Line("native: checkpoint of {size} MiB", "save", "a plain write", "write", faster=0.7),
+    )),
+    Row("import", 5, 256, "MiB", native=True, needs_kvm=False, lines=(
+        Line("native: import of {size} MiB of real files", "hutch", UMOCI, "umoci", faster=1),
+        Line("native: import of one {size} MiB file", "hutch large", UMOCI, "umoci large", faster=1),
+        Line("its peak memory", "large peak", "with a 1 MiB file", "small peak", within=1.1,
+             unit="MiB"),
     )),
     Row("gateway", 5, 512, "MiB", native=True, needs_kvm=False, lines=(
         Line("native: {size} MiB up through the gateway", "gateway up", "socat", "socat up",

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import threading
 
@@ -209,7 +208,7 @@ def test_the_operator_decides_what_is_reached_and_trusted(daemon, api, sites, ce
     def configure(registry, network=""):
         text = f"[emulator]\nshell = true\n{sites.config}\n[network]\n{network}\n[registry]\n"
         (daemon.home / "hutch.conf").write_text(f"{text}allow = *.example.com\n{registry}\n")
-        daemon.restart(signal.SIGUSR1)
+        daemon.reload()
 
     with (
         StandIn(IMAGE, certificate=certificate) as site,
