@@ -232,8 +232,7 @@ static bool may_use_image(const struct blob *image, owner_id owner)
         if (entry->image == image && serves(entry->record.owner, owner))
             return true;
     TAILQ_FOREACH (checkpoint, &image->store->checkpoints, link)
-        if (blob_set_has(&stored(checkpoint)->set, image) && checkpoint->kept &&
-            serves(checkpoint->owner, owner))
+        if (blob_set_has(&stored(checkpoint)->set, image) && serves(checkpoint->owner, owner))
             return true;
     return image->shipped;
 }
@@ -487,7 +486,7 @@ static int open_file_parcel(struct importer *importer, const struct parcel *parc
     return *size > limit ? malformed(err, "a file is larger than the machine has room for") : 0;
 }
 
-/* Only among the owner's, or a pull's speed would tell what others have. */
+/* Only among the owner's: no memory is shared with others, nor does a pull tell what they have. */
 static struct blob *find_layer(const struct importer *importer, enum blob_kind kind,
                                const struct parcel *parcel)
 {
@@ -496,8 +495,7 @@ static struct blob *find_layer(const struct importer *importer, enum blob_kind k
     TAILQ_FOREACH (checkpoint, &importer->store->checkpoints, link) {
         const struct blob_set *set = &stored(checkpoint)->set;
 
-        for (size_t i = AT_LAYERS; serves(checkpoint->owner, importer->owner) && i < set->count;
-             i++) {
+        for (size_t i = AT_LAYERS; checkpoint->owner == importer->owner && i < set->count; i++) {
             struct blob *layer = set->blobs[i];
 
             if (layer->kind == kind && layer->durable && !layer->damaged &&

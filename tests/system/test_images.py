@@ -108,6 +108,7 @@ def test_a_pulled_image_is_the_tree_that_umoci_unpacks(api, make_sandbox, tmp_pa
     assert parse_survey(sandbox.run(["/static", "t"])) == expected
 
 
+@pytest.mark.long
 def test_the_config_means_what_it_does_in_docker(hutch, api, make_sandbox):
     accounts = [
         entry("etc/passwd", b"root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n"),

@@ -56,9 +56,9 @@ static void survey(const char *path)
         exit(EXIT_FAILURE);
     }
     print_hex(path, (ssize_t)strlen(path));
-    printf(" %lu mode=%o owner=%u:%u mtime=%lld.%09ld", (unsigned long)status.st_ino,
-           status.st_mode, status.st_uid, status.st_gid, (long long)status.st_mtim.tv_sec,
-           status.st_mtim.tv_nsec);
+    printf(" %lu:%lu mode=%o owner=%u:%u mtime=%lld.%09ld", (unsigned long)status.st_dev,
+           (unsigned long)status.st_ino, status.st_mode, status.st_uid, status.st_gid,
+           (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
     if (S_ISREG(status.st_mode))
         printf(" size=%lld hash=%lx", (long long)status.st_size, hash_content(path));
     if (!S_ISDIR(status.st_mode))

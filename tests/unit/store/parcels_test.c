@@ -104,6 +104,20 @@ static size_t pull(struct shelf *shelf, const struct rig *rig, owner_id owner,
     return shelf->opened;
 }
 
+static uint64_t size_of_new(const struct parcels *parcels, const struct parcels *earlier)
+{
+    uint64_t size = 0;
+
+    for (size_t i = 0; i < parcels->count; i++) {
+        bool is_new = true;
+
+        for (size_t j = 0; j < earlier->count; j++)
+            is_new &= strcmp(parcels->items[i].digest, earlier->items[j].digest) != 0;
+        size += is_new ? parcels->items[i].size : 0;
+    }
+    return size;
+}
+
 static void only_what_an_owner_lacks_travels_and_nothing_is_packed_twice(void **state)
 {
     AUTO(rig_close) struct rig from = rig_new(), to = rig_new();
@@ -127,7 +141,7 @@ static void only_what_an_owner_lacks_travels_and_nothing_is_packed_twice(void **
     rig_reopen(&to);
     push(&second, rig_named(&from, "second"), true);
     assert_int_equal(second.parcels.count, 5);
-    assert_true(second.packed < first.packed / 10);
+    assert_int_equal(second.packed, size_of_new(&second.parcels, &first.parcels));
     assert_int_equal(pull(&second, &to, ADA, &vmm.content), 2);
 }
 
@@ -197,11 +211,12 @@ static void add_image(const struct rig *rig, owner_id owner, char digest[DIGEST_
 {
     AUTO(image_draft_free) struct image_draft draft = NO_IMAGE_DRAFT;
     AUTO_JSON json_object *value = json_object_new_object();
+    const char content[KIB] = "files";
     const struct record record = {STORE_IMAGE_KIND, owner, "app", .value = value};
     struct error err;
 
     assert_ok(store_image_begin(rig->store, &draft, &err), &err);
-    assert_ok(fd_write_all(draft.fd, "files", strlen("files"), &err), &err);
+    assert_ok(fd_write_all(draft.fd, content, sizeof(content), &err), &err);
 
     AUTO_STORED_IMAGE struct stored_image *image = store_image_finish(&draft, digest, &err);
     assert_ok(image ? 0 : -1, &err);
