@@ -81,6 +81,7 @@ void stage_open(void)
         .id = id_new(),
         .owner = geteuid(),
         .settings.name = "box",
+        .image = json_tokener_parse("{\"config\": {\"WorkingDir\": \"/workspace\"}}"),
         .state = SANDBOX_RUNNING,
         .machine = &machine,
         .references = 1,
@@ -99,6 +100,7 @@ void stage_close(void)
     fiber_group_wait(&stage.daemon.chores);
     ledgers_free(&stage.daemon.ledgers);
     json_cleanup(&sandbox.trail.seen);
+    json_cleanup(&sandbox.image);
     store_close(stage.daemon.store);
     buffer_free(&reply.body);
     if (sandbox.references != 1 || sandbox.users != 0 || machine.references != 1)
