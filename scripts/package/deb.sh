@@ -27,9 +27,12 @@ arrange() {
 
 # dpkg-shlibdeps wants to be in a source package, though it reads nothing from it.
 libraries() {
+    local program dynamic=()
+    for program in "$root"/usr/bin/* "$root"/usr/libexec/hutch/*; do
+        [[ $(readelf --dynamic "$program") != *NEEDED* ]] || dynamic+=("$program")
+    done
     touch "$scratch/debian/control"
-    (cd "$scratch" && dpkg-shlibdeps --warnings=0 -O "$root"/usr/bin/* "$root"/usr/libexec/hutch/*) |
-        sed -n 's/^shlibs:Depends=//p'
+    (cd "$scratch" && dpkg-shlibdeps -O "${dynamic[@]}") | sed -n 's/^shlibs:Depends=//p'
 }
 
 describe() {
