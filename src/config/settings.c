@@ -367,6 +367,6 @@ bool settings_is_initial(int setting, const struct config *config)
 {
     const struct setting *row = &settings[setting];
 
-    return row->section == SECTION_POOL || !holds_number(row) ||
+    return row->section == SECTION_POOL || row->section == SECTION_QUOTA || !holds_number(row) ||
            load_number(row, config) == row->initial;
 }

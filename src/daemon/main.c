@@ -148,7 +148,7 @@ static bool wait_for_stop(struct program *program)
             continue;
         if (info.ssi_signo != SIGHUP)
             return info.ssi_signo != SIGUSR1;
-        if (reload_config(&program->config))
+        if (reload_config(&program->config, false))
             reload_apply(&program->daemon);
     }
 }
@@ -205,6 +205,11 @@ static int serve(struct program *program, struct error *err)
     return result;
 }
 
+static bool reload_outer(struct config *config)
+{
+    return reload_config(config, true);
+}
+
 static void run(void *argument)
 {
     struct program *program = argument;
@@ -213,7 +218,7 @@ static void run(void *argument)
     if (program->emulates)
         program->result = emulator_run(
             &program->config, program->listener_fd,
-            &(struct signals){program->signal_fd, &program->config, reload_config}, &program->err);
+            &(struct signals){program->signal_fd, &program->config, reload_outer}, &program->err);
     else
         program->result = serve(program, &program->err);
 }

@@ -3,10 +3,12 @@
 #include "daemon/machine.h"
 #include "daemon/network/gateway.h"
 #include "daemon/pools.h"
+#include "daemon/users/host.h"
 #include "host/service.h"
 
 struct reading {
     const struct config *running;
+    bool emulates;
     struct config fresh;
     struct error err;
     int result;
@@ -24,27 +26,37 @@ static int check_extra_cas(const struct config *config, struct error *err)
 
 int reload_read(struct config *config, int argc, char **argv, struct error *err)
 {
-    return config_load(config, argc, argv, err) < 0 ? -1 : check_extra_cas(config, err);
+    if (config_load(config, argc, argv, err) < 0 || check_extra_cas(config, err) < 0)
+        return -1;
+    return users_check_program(config, err);
 }
 
-static void read_again(void *argument)
+static int read_again(struct reading *reading, struct error *err)
 {
-    struct reading *reading = argument;
     const struct config *running = reading->running;
 
-    reading->result = reload_read(&reading->fresh, running->argc, running->argv, &reading->err);
+    if (reload_read(&reading->fresh, running->argc, running->argv, err) < 0)
+        return -1;
 
     /* The defaults in its place would lift every limit that it set. */
-    if (reading->result == 0 && running->path && !reading->fresh.path)
-        reading->result = error_set(&reading->err, ERROR_NOT_FOUND, "%s is gone", running->path);
+    if (running->path && !reading->fresh.path)
+        return error_set(err, ERROR_NOT_FOUND, "%s is gone", running->path);
+    return users_prepare_host(&reading->fresh, reading->emulates, err);
 }
 
-bool reload_config(struct config *config)
+static void run_reading(void *argument)
 {
-    struct reading reading = {.running = config};
+    struct reading *reading = argument;
+
+    reading->result = read_again(reading, &reading->err);
+}
+
+bool reload_config(struct config *config, bool emulates)
+{
+    struct reading reading = {.running = config, .emulates = emulates};
     AUTO_BUFFER struct buffer waiting = {0};
 
-    fiber_offload(read_again, &reading);
+    fiber_offload(run_reading, &reading);
     if (reading.result < 0) {
         log_error("the config was not reloaded: %s", reading.err.message);
         service_report("Serving; the config was not reloaded: %s", reading.err.message);
@@ -55,6 +67,7 @@ bool reload_config(struct config *config)
     config_replace(config, &reading.fresh, &waiting);
     log_set_level(config->log_level);
     log_set_format(config->log_format);
+    users_open_socket(config);
     if (waiting.size == 0) {
         service_report("Serving");
     } else if (!config->inside_emulator) { /* or it would be said twice */

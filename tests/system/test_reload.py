@@ -45,6 +45,7 @@ def test_a_mistake_or_a_missing_file_changes_nothing(daemon, api, reload):
     reload("[limits]\nmax_sandboxes = 7")
     assert 'not reloaded: ' in (log := reload("[defaults]\ncpus = 16")) and 'cpus: "16"' in log
     assert "absent.pem" in reload("[network]\nextra_ca = absent.pem")
+    assert "cannot be run" in reload("[policy]\nprogram = absent")
     (daemon.home / "hutch.conf").unlink()
     assert "hutch.conf is gone" in daemon.reload()
     assert api.get("/v1/info")["limits"]["max_sandboxes"] == 7

@@ -115,6 +115,13 @@ def test_sandboxes_have_their_limits_in_a_unit_of_their_own(machine, box):
     assert machine.run("hutch ls -q", user="admin") == box.id
 
 
+def test_imports_and_the_audit_log_work_inside_the_hardening(machine, box):
+    machine.run("tar -C / -c etc/passwd | hutch image import - --name tiny", user="member")
+    box.run("echo audited")
+    query = "journalctl -t hutch-audit HUTCH_USER=member HUTCH_ACTION=command -o cat"
+    wait_until(lambda: "echo audited" in machine.run(query, status=None), "the audit record")
+
+
 def test_a_reload_applies_a_change_and_refuses_a_mistake(machine, box):
     daemon = machine.show("hutchd", "MainPID")
     machine.run(
@@ -132,6 +139,14 @@ def test_a_reload_applies_a_change_and_refuses_a_mistake(machine, box):
     machine.run(f"sed -i '$d' {CONFIG}")
     assert 'unknown key "colour"' in machine.run("journalctl --sync; journalctl -u hutchd -n 20")
     assert machine.show("hutchd", "MainPID") == daemon
+
+
+def test_skopeo_reaches_a_registry_from_inside_the_hardening(machine):
+    answer = r"read -r line; echo $line >>/run/asked; printf 'HTTP/1.0 404 No\r\n\r\n'"
+    listen = "systemd-socket-activate --listen=127.0.0.1:5000 --accept --inetd"
+    machine.run(f"{listen} timeout 1 sh -c {shlex.quote(answer)} &>/dev/null &")
+    output = machine.run("hutch image pull 127.0.0.1:5000/absent", status=1)
+    assert machine.run("test -s /run/asked && echo asked", status=None) == "asked", output
 
 
 def test_a_restart_leaves_sandboxes_running_and_clients_waiting(machine, box):

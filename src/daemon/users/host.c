@@ -15,10 +15,13 @@ int users_check_isolation(const struct config *config, bool emulates, struct err
     return 0;
 }
 
-static int check_program(const char *path, struct error *err)
+int users_check_program(const struct config *config, struct error *err)
 {
+    const char *path = config->users.policy.program;
     struct stat status;
 
+    if (!path || config->inside_emulator)
+        return 0;
     if (stat(path, &status) < 0 || access(path, X_OK) < 0)
         return error_errno(err, "the policy program %s cannot be run", path);
     if (!S_ISREG(status.st_mode))
@@ -43,8 +46,7 @@ int users_prepare_host(const struct config *config, bool emulates, struct error 
 
     if (config->inside_emulator)
         return 0;
-    if (users_check_isolation(config, emulates, err) < 0 ||
-        (users->policy.program && check_program(users->policy.program, err) < 0))
+    if (users_check_isolation(config, emulates, err) < 0 || users_check_program(config, err) < 0)
         return -1;
     return audit_config_is_on(&users->audit) ? log_config(config, err) : 0;
 }

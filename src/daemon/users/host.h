@@ -5,6 +5,9 @@
 
 int users_check_isolation(const struct config *config, bool emulates, struct error *err);
 
+/* Fails if there is a policy program that cannot be run. */
+int users_check_program(const struct config *config, struct error *err);
+
 /*
  * Fails unless the isolation is enough, the policy program can be run and the audit log can be
  * written, so that a mistake does not first show as a user who is refused. It blocks.

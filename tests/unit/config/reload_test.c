@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "config/file.h"
 #include "config/settings.h"
+#include "host/accounts.h"
 #include "testing.h"
 
 #define AUTO_CONFIG AUTO(config_free)
@@ -67,6 +68,14 @@ static void switch_on(struct buffer *out, bool with_examples, json_object *seen)
     }
 }
 
+static int find_any_group(const char *text, owner_id *owner, struct error *failure)
+{
+    (void)text;
+    (void)failure;
+    *owner = OWNER_GROUP;
+    return 0;
+}
+
 static void the_example_has_every_setting_and_its_true_default(void **state)
 {
     AUTO_JSON json_object *seen = json_object_new_object();
@@ -76,6 +85,7 @@ static void the_example_has_every_setting_and_its_true_default(void **state)
     const char *key;
 
     (void)state;
+    accounts_delegate(find_any_group);
     switch_on(&all, true, seen);
     switch_on(&defaults, false, seen);
 
