@@ -129,7 +129,8 @@ def test_a_reload_applies_a_change_and_refuses_a_mistake(machine, box):
     )
     box.hutch("network box --allow host.hutch.internal:7000", status=1)
 
-    machine.run(f"printf '[network]\\nhost_port = 7000\\n' >>{CONFIG}; systemctl reload hutchd")
+    consent = "[network]\nhost_port = 7000\n[registry]\nprivate = 127.0.0.1:5000"
+    machine.run(f"echo '{consent}' >>{CONFIG}; systemctl reload hutchd")
     wait_until(lambda: json.loads(box.hutch("info --json"))["network"]["host_ports"], "the reload")
     box.hutch("network box --allow host.hutch.internal:7000")
     assert box.run("cat </dev/tcp/host.hutch.internal/7000") == ["hello"]
