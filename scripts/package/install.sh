@@ -110,7 +110,7 @@ remove_the_rest() {
     done
 }
 
-[[ $prefix/ == /* && $prefix != *[[:cntrl:]\"\'\\\$*?{}]* ]] ||
+[[ $prefix/ == /* && $prefix != *[[:cntrl:]]* && $prefix != *[\"\'\\\$*?{}]* ]] ||
     fail "PREFIX must be an absolute path without quotes, backslashes or wildcards, not: $prefix"
 
 if [ "$build" = --remove ]; then

@@ -54,7 +54,9 @@ def test_the_manual_has_every_command_and_option_that_help_has(prefix):
         return result.stdout
 
     manual = prefix / "share/man"
-    commands = re.findall(r"^  (\w+(?: \w+)?)  +[A-Z]", run(prefix / "bin/hutch", "-h").stdout, re.M)
+    commands = re.findall(
+        r"^  (\w+(?: \w+)?)  +[A-Z]", run(prefix / "bin/hutch", "-h").stdout, re.M
+    )
     assert {"run", "pool set", "upgrade"} < set(commands)
     overview = rendered(manual / "man1/hutch.1")
     for command in commands:

@@ -43,7 +43,7 @@ def test_limits_and_pools_change_under_an_open_request(api, sandbox, make_sandbo
 
 def test_a_mistake_or_a_missing_file_changes_nothing(daemon, api, reload):
     reload("[limits]\nmax_sandboxes = 7")
-    assert 'not reloaded: ' in (log := reload("[defaults]\ncpus = 16")) and 'cpus: "16"' in log
+    assert "not reloaded: " in (log := reload("[defaults]\ncpus = 16")) and 'cpus: "16"' in log
     assert "absent.pem" in reload("[network]\nextra_ca = absent.pem")
     assert "cannot be run" in reload("[policy]\nprogram = absent")
     (daemon.home / "hutch.conf").unlink()

@@ -82,7 +82,9 @@ def test_installing_starts_nothing_and_the_units_are_sound(machine):
     assert machine.run(f"stat -c %U:%G:%a {CONFIG}") == "root:hutch:640"
     units = "hutchd.service hutchd.socket hutch-sandboxes.service hutch.slice"
     assert machine.run(f"systemd-analyze verify --man=no {units}") == ""
-    machine.run("systemd-analyze security --threshold=30 hutchd.service | tail -1; exit $PIPESTATUS")
+    machine.run(
+        "systemd-analyze security --threshold=30 hutchd.service | tail -1; exit $PIPESTATUS"
+    )
 
 
 def test_the_unit_allows_every_system_call_that_the_jails_do(machine):
