@@ -62,7 +62,7 @@ int capacity_measure(const struct daemon *daemon, struct capacity *capacity, str
     };
     LIST_FOREACH (machine, &daemon->machines, link) {
         capacity->machines++;
-        capacity->committed_mib += machine->dead ? 0 : machine->memory_mib;
+        capacity->committed_mib += machine->dead ? 0 : machine->shape.memory_mib;
     }
     if (room_measure(&capacity->room, daemon->config->state_dir, err) < 0)
         return -1;

@@ -108,7 +108,7 @@ static const char *lack_of(const struct daemon *daemon, enum cgroup_controller c
         return "the daemon's settings have 0 for io_mib_per_s and io_per_s";
     LIST_FOREACH (machine, &daemon->machines, link)
         if (machine->unlimited && !machine->dead)
-            return "a sandbox of an earlier daemon could not be given its limits; the log names "
+            return "a running sandbox could not be given its limits; the log names "
                    "it, and hibernating it helps";
     return NULL;
 }
@@ -187,7 +187,8 @@ static uint64_t largest_file(const struct shape *shape)
 struct job {
     const struct machine *machine;
     const char *leaf;
-    const char *folder; /* if set, the machine's processes are moved into the leaf */
+    struct cgroup_limits limits;
+    const char *folder; /* if set, the leaf is made, and the machine's processes moved into it */
     struct error *err;
     int result;
 };
@@ -204,7 +205,9 @@ static void run_limit_job(void *argument)
     struct job *job = argument;
     const struct machine *machine = job->machine;
 
-    job->result = containment_prepare(machine->daemon, job->leaf, &machine->limits, job->err);
+    job->result = job->folder
+                      ? containment_prepare(machine->daemon, job->leaf, &job->limits, job->err)
+                      : cgroup_limit(&machine->daemon->cgroups, job->leaf, &job->limits, job->err);
     if (job->result < 0 || !job->folder || is_inside(job->leaf))
         return;
 
@@ -219,7 +222,7 @@ static int fit(struct machine *machine, const struct shape *shape, const char *f
 {
     const struct cgroup_limits limits = containment_limits(&machine->daemon->config->limits, shape);
     AUTO_FREE char *leaf = containment_leaf(machine->daemon, &machine->id);
-    struct job job = {machine, leaf, folder, err, 0};
+    struct job job = {machine, leaf, limits, folder, err, 0};
 
     /* Its pid may be another's by now, and whatever it is asked next will say why it died. */
     if (machine->dead)
@@ -238,15 +241,42 @@ int containment_fit(struct machine *machine, const struct shape *shape, struct e
     return fit(machine, shape, NULL, err);
 }
 
+/* One that ends meanwhile takes its cgroup with it, which is no failure. */
+static void refit(struct machine *machine, const char *folder)
+{
+    struct error err;
+
+    machine->unlimited = fit(machine, &machine->shape, folder, &err) < 0 && !machine->dead;
+    if (!machine->unlimited)
+        return;
+    machine->limits = (struct cgroup_limits){0};
+    log_warning("machine %s runs without its limits: %s", machine->id.text, err.message);
+}
+
 void containment_adopt(struct machine *machine, const struct shape *shape)
 {
     AUTO_FREE char *folder = store_machine_path(machine->daemon->store, &machine->id, NULL);
-    struct error err;
 
-    machine->memory_mib = shape->memory_mib;
-    machine->unlimited = fit(machine, shape, folder, &err) < 0;
-    if (machine->unlimited)
-        log_warning("the machine in %s runs without its limits: %s", folder, err.message);
+    machine->shape = *shape;
+    refit(machine, folder);
+}
+
+void containment_follow_config(struct daemon *daemon)
+{
+    AUTO_FREE struct machine **all = NULL;
+    struct machine *machine;
+    size_t count = 0;
+
+    LIST_FOREACH (machine, &daemon->machines, link) {
+        if (machine->shape.cpus == 0 || machine->unlimited)
+            continue;
+        all = alloc_resize(all, count + 1, sizeof(struct machine *));
+        all[count++] = machine_hold(machine);
+    }
+    for (size_t i = 0; i < count; i++) {
+        refit(all[i], NULL);
+        machine_release(&all[i]);
+    }
 }
 
 static void run_remove_job(void *leaf)

@@ -25,6 +25,9 @@ int containment_fit(struct machine *machine, const struct shape *shape, struct e
 /* The same for an earlier daemon's machine, which may have had other limits, or none. */
 void containment_adopt(struct machine *machine, const struct shape *shape);
 
+/* Gives every guest, pooled ones too, the limits of a config that has been reloaded. */
+void containment_follow_config(struct daemon *daemon);
+
 /* Removes the cgroup of a machine that has ended. */
 void containment_remove(struct machine *machine);
 

@@ -171,7 +171,7 @@ struct machine *machine_launch(struct daemon *daemon, const struct launch *launc
         error_wrap(err, boots ? "booting the guest" : "waking the guest");
         return NULL;
     }
-    machine->memory_mib = launch->shape.memory_mib;
+    machine->shape = launch->shape;
     metrics_observe(METRIC_STARTS, LABELS(boots ? "boot" : "restore"),
                     (uint64_t)(clock_now_ns() - began_ns));
     return TAKE(machine);

@@ -31,9 +31,9 @@ struct machine {
     bool has_authorities;    /* the guest has been given those that its policy needs */
 
     /* What it may take (containment.h). */
-    uint32_t memory_mib;         /* of its guest, once that has started */
+    struct shape shape;          /* of its guest, once that has started */
     struct cgroup_limits limits; /* that its cgroup has */
-    bool unlimited;              /* it was adopted, and could not be given them */
+    bool unlimited;              /* it was running already, and could not be given them */
 
     bool spare;       /* it has no guest, and the next launch may take it */
     bool claimed;     /* a stored sandbox names it, so it outlives the daemon */

@@ -1,5 +1,6 @@
 #include "daemon/reload.h"
 
+#include "daemon/containment.h"
 #include "daemon/machine.h"
 #include "daemon/network/gateway.h"
 #include "daemon/pools.h"
@@ -101,6 +102,7 @@ void reload_apply(struct daemon *daemon)
     struct fiber_group updates = {0};
 
     pools_follow_config(daemon);
+    containment_follow_config(daemon);
     forget_cas(&daemon->outside);
     for (struct sandbox **next = all; *next; next++)
         fiber_group_spawn(&updates, renew_network, *next);

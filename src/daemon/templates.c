@@ -7,11 +7,16 @@
 #include "daemon/errands.h"
 #include "daemon/images.h"
 #include "daemon/launch.h"
+#include "daemon/trim.h"
 
 #define RECORD_KIND TEMPLATE_RECORD_KIND
 
 /* One of an odd size, or of one user's, is made again if it is needed after this long. */
 #define ODD_SIZE_LIFETIME_MS (MS_PER_S * 60 * 60 * 24 * 30)
+
+enum {
+    MAX_EXPIRING_TEMPLATES = 64 /* of each keeper; any user can ask for another size */
+};
 
 struct template_build {
     owner_id keeper;
@@ -137,6 +142,7 @@ static struct checkpoint *make(struct daemon *daemon, owner_id keeper, const cha
         error_wrap(err, "making the template of image \"%s\"", name);
         return NULL;
     }
+    trim_records(daemon->store, RECORD_KIND, MAX_EXPIRING_TEMPLATES, NULL);
     log_info("the template is ready after %.1f s",
              (double)(clock_now_ms() - started_ms) / MS_PER_S);
     return TAKE(template);

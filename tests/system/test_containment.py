@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from support import ApiError, wait_until
+from support import wait_until
 from support.counter import Counter
 from support.greeter import Greeter
 
@@ -84,7 +84,8 @@ def test_short_of_memory_the_idle_hibernate_and_creates_are_refused(daemon, api,
     busy.post("processes", argv=SPIN)
 
     daemon.configure("[limits]\nmemory_reserve_mib = 100000000")
-    daemon.restart()
+    daemon.reload()
+    wait_until(lambda: not api.get("/v1/pools")["pools"][0]["ready"], "the pool to be emptied")
     assert api.get("/v1/info")["capacity"]["available_memory_mib"] == 0
     assert "short of memory" in refusal(api, "/v1/sandboxes")
     assert "short of memory" in refusal(api, f"{busy.url}/fork", {"count": 2})
@@ -96,7 +97,7 @@ def test_short_of_memory_the_idle_hibernate_and_creates_are_refused(daemon, api,
     assert busy.rollback(saved)["state"] == "running"
 
     daemon.configure("")
-    daemon.restart()
+    daemon.reload()
     assert idle.read("/dev/shm/note") == b"kept"
 
 
@@ -112,7 +113,7 @@ def test_slow_and_idle_clients_do_not_hold_up_another(api, sandbox):
 def test_a_spinning_guest_and_a_writing_guest_are_held_to_their_rates(limited, daemon, host):
     sandbox = daemon.create()
     daemon.configure("[limits]\ncpu_percent = 15\ncpu_overhead_percent = 5\nio_mib_per_s = 1")
-    daemon.restart()
+    daemon.reload()
     cgroup = cgroup_of(host, sandbox)
 
     def rate(path, name, work):
@@ -139,21 +140,17 @@ def test_guests_that_outgrow_their_budget_are_hibernated_and_none_is_killed(limi
     tree = cgroup_of(host, boxes[0]).rpartition("/")[0]
     kills = counter(host, f"{tree}/memory.events", "oom_kill")
 
-    def create():
-        with contextlib.suppress(ApiError):
-            return daemon.create()
-
-    daemon.configure("[limits]\nmemory_reserve_mib = 150")
-    daemon.restart()
+    daemon.configure("[limits]\nmemory_reserve_mib = 340")
+    daemon.reload()
     try:
-        host.run(f"echo {400 * MIB} >{tree}/memory.max")
-        assert daemon.api.get("/v1/info")["capacity"]["memory_mib"] == 400
+        host.run(f"echo {600 * MIB} >{tree}/memory.max")
+        assert daemon.api.get("/v1/info")["capacity"]["memory_mib"] == 600
         ticker = Counter(boxes[0])
-        for _ in range(6):
-            boxes[-1].run("dd if=/dev/zero bs=1M count=70 | tr '\\0' x >/dev/shm/ballast")
-            boxes.append(wait_until(create, "room for another sandbox", timeout=120))
-        states = [box.state for box in boxes]
-        assert states[0] == "hibernated" and "crashed" not in states
+        for _ in range(3):
+            boxes[-1].run("dd if=/dev/zero bs=1M count=25 of=/dev/shm/ballast")
+            boxes.append(daemon.create())
+        wait_until(lambda: boxes[0].state == "hibernated", "the longest unused to make room")
+        assert "crashed" not in [box.state for box in boxes]
         assert counter(host, f"{tree}/memory.events", "oom_kill") == kills
     finally:
         host.run(f"echo max >{tree}/memory.max")
@@ -167,13 +164,14 @@ def test_commitment_and_the_disks_reserve_are_limits_too(daemon, api):
     percent = -(-100 * 512 // api.get("/v1/info")["capacity"]["memory_mib"])
 
     daemon.configure(f"[defaults]\npool_size = 0\n[limits]\nmemory_commit_percent = {percent}")
-    daemon.restart()
+    daemon.reload()
     other = daemon.create()
     assert "memory_commit_percent" in refusal(api, f"{sandbox.url}/resume")
     other.remove()
 
-    daemon.configure("[limits]\ndisk_reserve_mib = 4000000000")
-    daemon.restart()
+    daemon.configure("[defaults]\npool_size = 0\n[limits]\ndisk_reserve_mib = 4000000000")
+    daemon.reload()
+    assert api.get("/v1/info")["capacity"]["available_disk_mib"] == 0
     assert "short of disk" in refusal(api, "/v1/sandboxes")
     assert sandbox.run("echo awake") == "awake"
 

@@ -7,6 +7,11 @@
 #include "base/text.h"
 #include "daemon/api/exchange.h"
 #include "daemon/api/limits.h"
+#include "daemon/trim.h"
+
+enum {
+    TRIMS_PER_BUDGET = 8
+};
 
 static const char record_kind[] = "idempotency";
 
@@ -93,6 +98,27 @@ int idempotency_claim(struct call *call, struct error *err)
     return 0;
 }
 
+static uint64_t size_of(const struct record *record)
+{
+    return (uint64_t)json_get_int(record->value, "size");
+}
+
+static void forget_the_oldest(void *daemon)
+{
+    trim_records(((struct daemon *)daemon)->store, record_kind, API_IDEMPOTENCY_BYTES, size_of);
+}
+
+/* A trim looks at every record, so there is one only now and then. */
+static void count_growth(struct daemon *daemon, size_t size)
+{
+    static size_t grown;
+
+    if ((grown += size) < API_IDEMPOTENCY_BYTES / TRIMS_PER_BUDGET)
+        return;
+    grown = 0;
+    fiber_group_spawn(&daemon->chores, forget_the_oldest, daemon);
+}
+
 void idempotency_remember(struct call *call, int status, json_object *body)
 {
     const struct claim *claim = call->exchange->claim;
@@ -109,6 +135,10 @@ void idempotency_remember(struct call *call, int status, json_object *body)
     json_put_string(value, "request", claim->request);
     json_put_int(value, "status", status);
     json_put(value, "body", json_object_get(body));
+
+    size_t size = strlen(json_text(value));
+    json_put_int(value, "size", (int64_t)size);
+    count_growth(call->daemon, size);
 
     /* The work is done, so its reply must go out whatever happens here. */
     if (store_record_put(call->daemon->store, &record, &err) < 0)

@@ -9,6 +9,7 @@ enum {
     API_MAX_IN_FLIGHT = GIB, /* the JSON of all requests and replies, and gathered output */
     API_MAX_IDEMPOTENCY_KEY = 255,
     API_IDEMPOTENCY_S = 24 * 60 * 60,
+    API_IDEMPOTENCY_BYTES = 64 * MIB, /* of each owner's remembered replies */
 
     API_IDLE_S = 5 * 60, /* between requests, and within a raw body */
     API_REQUEST_S = 60,  /* for a head and a JSON body to arrive */
