@@ -36,6 +36,7 @@ struct child {
     bool joins;  /* it was not born in that cgroup, and must move there */
     int failure; /* an errno */
     bool namespaces_failed;
+    bool cgroup_failed;
 };
 
 /*
@@ -99,7 +100,7 @@ static int child_main(void *argument)
     char *const environment[] = {NULL};
 
     if (child->joins && join_cgroup(child->cgroup) < 0) {
-        /* errno says why. */
+        child->cgroup_failed = true;
     } else if (child->request->namespaces && prepare_namespaces() < 0) {
         child->namespaces_failed = true;
     } else if (setsid() >= 0 && arrange_descriptors(child->fds, child->fd_count) == 0) {
@@ -137,9 +138,15 @@ static long clone3_calling(struct clone_args *arguments, int (*function)(void *)
     return result;
 }
 
+static bool is_shortage(int number)
+{
+    return number == EAGAIN || number == ENOMEM || number == EMFILE || number == ENFILE;
+}
+
 /*
  * Moving a process between cgroups waits for an RCU grace period, and being born in one does not.
  * But containers and systemd's RestrictNamespaces= hide clone3(), whose flags they cannot filter.
+ * After other failures too, the slow way shows whether the cgroup or a namespace is at fault.
  */
 static pid_t clone_child(struct child *child, char *stack, int flags, int *pidfd)
 {
@@ -157,16 +164,11 @@ static pid_t clone_child(struct child *child, char *stack, int flags, int *pidfd
         if (result >= 0)
             return (pid_t)result;
         errno = (int)-result;
-        if (errno != ENOSYS)
+        if (is_shortage(errno))
             return -1;
         child->joins = true;
     }
     return clone(child_main, stack + CHILD_STACK_SIZE, flags | SIGCHLD, child, pidfd);
-}
-
-static bool is_shortage(int number)
-{
-    return number == EAGAIN || number == ENOMEM || number == EMFILE || number == ENFILE;
 }
 
 /* Returns once the child has made its exec, or has failed. */
@@ -197,6 +199,8 @@ static int explain_failure(const struct child *child, struct error *err)
     if (is_shortage(errno))
         return error_set(err, ERROR_CAPACITY, "the host has no room for another process: %s",
                          strerror(errno));
+    if (child->cgroup_failed)
+        return error_errno(err, "entering the cgroup %s", child->request->cgroup);
     if (!child->namespaces_failed)
         return error_errno(err, "starting %s", child->request->program);
     return error_set(err, ERROR_DENIED,

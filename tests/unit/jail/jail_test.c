@@ -258,6 +258,29 @@ static void a_program_that_cannot_run_is_reported_and_leaves_no_child(void **sta
     assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
 }
 
+/* A plain folder stands in for the cgroup, which clone3() refuses. The system tests have real ones.
+ */
+static void a_program_that_cannot_be_born_in_its_cgroup_moves_there_or_never_runs(void **state)
+{
+    const struct jail_request request = {"/bin/true", (const char *[]){"true", NULL},
+                                         .stderr_fd = -1, .cgroup = test_folder()};
+    AUTO_FREE char *processes = alloc_printf("%s/cgroup.procs", request.cgroup);
+    AUTO_BUFFER struct buffer written = {0};
+    struct error err;
+    pid_t pid;
+
+    (void)state;
+    assert_int_equal(jail_spawn(&request, &pid, &err), -1);
+    assert_error(&err, ERROR_INTERNAL, "entering the cgroup");
+
+    assert_ok(file_write(AT_FDCWD, processes, (struct bytes){0}, 0600, &err), &err);
+    AUTO_FD int pidfd = jail_spawn(&request, &pid, &err);
+    assert_ok(pidfd, &err);
+    assert_int_equal(waitpid(pid, NULL, 0), pid);
+    assert_ok(file_read(AT_FDCWD, processes, KIB, &written, &err), &err);
+    assert_string_equal(buffer_string(&written), "0");
+}
+
 #define IN_BOTH_JAILS(test)                                                                        \
     {#test "_with_namespaces", test, NULL, NULL, &argc}, cmocka_unit_test(test)
 
@@ -265,6 +288,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_program_that_cannot_run_is_reported_and_leaves_no_child),
+        cmocka_unit_test(a_program_that_cannot_be_born_in_its_cgroup_moves_there_or_never_runs),
         IN_BOTH_JAILS(a_prisoner_has_no_privileges_and_a_filter),
         cmocka_unit_test(a_prisoner_has_its_own_namespaces_and_none_of_the_hosts_mounts),
         cmocka_unit_test(a_prisoner_inherits_only_the_descriptors_that_it_is_given),
