@@ -64,7 +64,7 @@ static void hear_emulated_host(struct stream *stream)
 {
     struct control control = {.stream = *stream, .asked_time_ns = 1};
 
-    control_supervise(&control, -1, &err);
+    control_supervise(&control, &(struct signals){.fd = -1}, &err);
     *stream = control.stream;
 }
 
