@@ -165,6 +165,7 @@ def test_commitment_and_the_disks_reserve_are_limits_too(daemon, api):
 
     daemon.configure(f"[defaults]\npool_size = 0\n[limits]\nmemory_commit_percent = {percent}")
     daemon.reload()
+    wait_until(lambda: not api.get("/v1/info")["capacity"]["committed_memory_mib"], "an empty pool")
     other = daemon.create()
     assert "memory_commit_percent" in refusal(api, f"{sandbox.url}/resume")
     other.remove()
