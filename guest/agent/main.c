@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/reboot.h>
 #include <sys/socket.h>
 #include <sys/vfs.h>
@@ -96,11 +97,19 @@ static void prepare_for_threads(void)
     mallopt(M_ARENA_MAX, 1);
 }
 
-int main(void)
+/* The kernel runs "/init -q -- ALIAS", in the initrd: see kernel/module/kmod.c. */
+static bool is_run_as_modprobe(int argc, char **argv)
+{
+    return argc == 4 && strcmp(argv[1], "-q") == 0 && strcmp(argv[2], "--") == 0;
+}
+
+int main(int argc, char **argv)
 {
     struct error err;
     pthread_t thread;
 
+    if (is_run_as_modprobe(argc, argv))
+        return system_load_module_for(argv[3], &err) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     if (!is_init_of_a_guest()) {
         fputs("hutch-agent runs only as the init of a Hutch guest\n", stderr);
         return EXIT_FAILURE;

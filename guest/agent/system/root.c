@@ -77,17 +77,14 @@ static int switch_root(struct error *err)
 }
 
 /* Whatever is needed and cannot be made shows up when it is mounted on. */
-static void add_plumbing(void)
+void system_add_plumbing(int folder_fd, const char *path, mode_t mode)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(plumbing); i++) {
-        const char *path = plumbing[i].path;
-        mode_t mode = plumbing[i].mode;
+    if ((S_ISDIR(mode) ? mkdirat(folder_fd, path, 0) : mknodat(folder_fd, path, mode, 0)) < 0)
+        return;
 
-        if ((S_ISDIR(mode) ? mkdir(path, 0) : mknod(path, mode, 0)) == 0) {
-            chmod(path, mode & ALLPERMS);
-            setxattr(path, WORKLOAD_PLUMBING_XATTR, "", 0, 0);
-        }
-    }
+    AUTO_FD int fd = openat(folder_fd, path, O_RDONLY | O_CLOEXEC);
+    fchmod(fd, mode & ALLPERMS);
+    fsetxattr(fd, WORKLOAD_PLUMBING_XATTR, "", 0, 0);
 }
 
 static int copy_folder(struct walk *walk, const struct walk_entry *entry, struct error *err)
@@ -144,9 +141,11 @@ int system_enter_workload(struct error *err)
     for (size_t i = 0; i < ARRAY_SIZE(binds); i++)
         if ((detached[i] = detach_bind(i, err)) < 0)
             return -1;
+    system_mount_container_storage();
     if (switch_root(err) < 0)
         return -1;
-    add_plumbing();
+    for (size_t i = 0; i < ARRAY_SIZE(plumbing); i++)
+        system_add_plumbing(AT_FDCWD, plumbing[i].path, plumbing[i].mode);
     if (mount_filesystems(err) < 0)
         return -1;
 

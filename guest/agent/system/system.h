@@ -6,9 +6,10 @@
  *
  *     /dev /proc /sys /cgroup    the kernel's filesystems
  *     /image                     the image, read-only
- *     /disk                      the writable disk, with the overlay's upper/ and work/
+ *     /disk                      the writable disk, with the overlay's upper/ and work/, and volumes/
  *     /overlay                   the two together
  *     /identity                  /etc/hosts and its like, which stay in RAM
+ *     /modules                   the kernel's modules that are loaded on demand
  *     /runners                   the code runners
  */
 #pragma once
@@ -35,6 +36,15 @@ int system_enter_workload(struct error *err);
 /* Parts of those steps. */
 int system_format_disk(const char *device, uint64_t size, struct error *err);
 int system_enter_cgroup_namespace(struct error *err);
+
+/* Mounts folders of the disk where container runtimes keep their images, if the root has one. */
+void system_mount_container_storage(void);
+
+/* Makes a folder or an empty file that does not count as a change, unless the path exists. */
+void system_add_plumbing(int folder_fd, const char *path, mode_t mode);
+
+/* What the agent does when the kernel runs it as modprobe. */
+int system_load_module_for(const char *alias, struct error *err);
 
 exchange_handler serve_wake;
 exchange_handler serve_sync;
