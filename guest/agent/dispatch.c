@@ -43,6 +43,7 @@ static const struct dispatch_route routes[] = {
     {serve_archive_read, AGENT_ARCHIVE_READ, DISPATCH_AS_USER},
     {serve_archive_write, AGENT_ARCHIVE_WRITE, DISPATCH_AS_USER | DISPATCH_TAKES_DATA},
     {serve_changes, AGENT_CHANGES, 0},
+    {serve_root_read, AGENT_ROOT_READ, 0},
     {serve_port_connect, AGENT_PORT_CONNECT, 0},
     {serve_code_run, AGENT_CODE_RUN, 0},
     {serve_context_list, AGENT_CONTEXT_LIST, 0},

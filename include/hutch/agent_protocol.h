@@ -123,6 +123,13 @@ enum agent_message {
      */
     AGENT_CHANGES = 32,
 
+    /*
+     * For a guest that exists only to be made into an image. It takes what AGENT_TRUST added out of
+     * its files, and answers as AGENT_ARCHIVE_READ does for the root: with extended attributes, and
+     * with what lies under each mount in place of the mount.
+     */
+    AGENT_ROOT_READ = 33,
+
     /* PORT. After AGENT_DONE, the connection carries that loopback TCP port's raw bytes. */
     AGENT_PORT_CONNECT = 40,
 

@@ -1,13 +1,19 @@
-/* Sends a tree as a tar. The format is GNU's, in which a name is any bytes. */
+/*
+ * Sends a tree as a tar. The format is GNU's, in which a name is any bytes, or pax where extended
+ * attributes are wanted.
+ */
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "agent/files/fields.h"
 #include "agent/files/requests.h"
+#include "agent/network/trust.h"
 #include "agent/workload.h"
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -19,6 +25,7 @@ struct packing {
     struct archive_entry_linkresolver *links;
     const char *top_name; /* in the tar */
     size_t top_length;    /* how much of an entry's path that stands for */
+    bool with_xattrs;
     uint8_t *chunk;
     bool failed; /* nothing more is sent, so that the tar does not look whole */
 };
@@ -67,6 +74,33 @@ static struct archive_entry *make_header(const struct packing *packing,
     return header;
 }
 
+_Static_assert(XATTR_LIST_MAX + XATTR_SIZE_MAX <= AGENT_MAX_DATA, "both must fit in the chunk");
+
+static int add_xattrs(const struct packing *packing, const struct walk_entry *entry,
+                      struct archive_entry *header, struct error *err)
+{
+    AUTO_FREE char *path = alloc_printf("/proc/self/fd/%d/%s", entry->folder_fd, entry->name);
+    char *names = (char *)packing->chunk;
+    uint8_t *value = packing->chunk + XATTR_LIST_MAX;
+    ssize_t length = llistxattr(path, names, XATTR_LIST_MAX);
+
+    if (length < 0)
+        return place_error(err, "listing the attributes of", entry->path);
+    for (const char *name = names; name < names + length; name += strlen(name) + 1) {
+        ssize_t size = lgetxattr(path, name, value, XATTR_SIZE_MAX);
+
+        if (size < 0)
+            return place_error(err, "reading an attribute of", entry->path);
+        if (strcmp(name, WORKLOAD_PLUMBING_XATTR) != 0)
+            archive_entry_xattr_add_entry(header, name, value, (size_t)size);
+    }
+
+    /* No image keeps these, and each would cost a pax header. */
+    archive_entry_unset_atime(header);
+    archive_entry_unset_ctime(header);
+    return 0;
+}
+
 /* If the file shrinks meanwhile, libarchive fills it up with zeros. */
 static int pack_content(struct packing *packing, int fd, const char *path, uint64_t size,
                         struct error *err)
@@ -96,6 +130,8 @@ static int pack_entry(struct walk *walk, const struct walk_entry *entry, struct 
         return errno == ENOENT ? 0 : place_error(err, "opening", entry->path);
 
     AUTO(header_free) struct archive_entry *header = make_header(packing, entry);
+    if (packing->with_xattrs && add_xattrs(packing, entry, header, err) < 0)
+        return -1;
     if (archive_write_header(packing->tar, header) < ARCHIVE_WARN)
         return fail(packing, entry->path, err);
     if (!has_content || archive_entry_hardlink(header))
@@ -105,7 +141,12 @@ static int pack_entry(struct walk *walk, const struct walk_entry *entry, struct 
 
 static int pack_tree(struct packing *packing, const struct walk_entry *top, struct error *err)
 {
-    archive_write_set_format_gnutar(packing->tar);
+    if (packing->with_xattrs) {
+        archive_write_set_format_pax(packing->tar);
+        archive_write_set_options(packing->tar, "hdrcharset=BINARY,xattrheader=SCHILY");
+    } else {
+        archive_write_set_format_gnutar(packing->tar);
+    }
     archive_write_set_bytes_per_block(packing->tar, AGENT_MAX_DATA);
     archive_write_set_bytes_in_last_block(packing->tar, 1);
     archive_entry_linkresolver_set_strategy(packing->links, archive_format(packing->tar));
@@ -117,6 +158,24 @@ static int pack_tree(struct packing *packing, const struct walk_entry *top, stru
         walk_folder(&packing->walk, top->folder_fd, top->name, top->path, err) < 0)
         return -1;
     return archive_write_close(packing->tar) == ARCHIVE_OK ? 0 : fail(packing, top->path, err);
+}
+
+/* `packing` has its exchange and its choices, and gets the rest here. */
+static int send_tree(struct packing *packing, const struct walk_entry *top, struct error *err)
+{
+    file_record_queue(packing->exchange, AGENT_STARTED, top);
+    packing->walk.visit = pack_entry;
+    packing->tar = archive_write_new();
+    packing->links = archive_entry_linkresolver_new();
+    packing->chunk = alloc_resize(NULL, AGENT_MAX_DATA, 1);
+
+    int result = pack_tree(packing, top, err);
+
+    packing->failed = result < 0;
+    archive_write_free(packing->tar);
+    archive_entry_linkresolver_free(packing->links);
+    free(packing->chunk);
+    return result;
 }
 
 static bool ends_with(const char *text, const char *suffix)
@@ -147,22 +206,23 @@ int serve_archive_read(struct exchange *exchange, struct error *err)
         return -1;
     if (flags & PLACE_FOLLOW && !S_ISDIR(top.status.st_mode))
         return error_set(err, ERROR_INVALID, "%s is not a folder", path);
-    file_record_queue(exchange, AGENT_STARTED, &top);
 
     struct packing packing = {
-        .walk = {.visit = pack_entry},
         .exchange = exchange,
-        .tar = archive_write_new(),
-        .links = archive_entry_linkresolver_new(),
         .top_name = nameless ? "." : strrchr(path, '/') + 1,
         .top_length = is_root ? 0 : strlen(path),
-        .chunk = alloc_resize(NULL, AGENT_MAX_DATA, 1),
     };
-    int result = pack_tree(&packing, &top, err);
+    return send_tree(&packing, &top, err);
+}
 
-    packing.failed = result < 0;
-    archive_write_free(packing.tar);
-    archive_entry_linkresolver_free(packing.links);
-    free(packing.chunk);
-    return result;
+int serve_root_read(struct exchange *exchange, struct error *err)
+{
+    struct packing packing = {.exchange = exchange, .top_name = ".", .with_xattrs = true};
+    struct walk_entry top = {.folder_fd = workload.overlay_fd, .name = ".", .path = "/"};
+
+    if (trust_withdraw(err) < 0)
+        return -1;
+    if (fstat(top.folder_fd, &top.status) < 0)
+        return place_error(err, "finding", top.path);
+    return send_tree(&packing, &top, err);
 }

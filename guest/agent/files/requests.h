@@ -15,3 +15,4 @@ exchange_handler serve_file_watch;
 exchange_handler serve_archive_read;
 exchange_handler serve_archive_write;
 exchange_handler serve_changes;
+exchange_handler serve_root_read;

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "agent/files/draft.h"
 #include "agent/workload.h"
@@ -157,6 +158,36 @@ int serve_trust(struct exchange *exchange, struct error *err)
     pthread_mutex_lock(&lock);
 
     int result = install(addition, err);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+static int withdraw_from(const struct store *store, struct error *err)
+{
+    AUTO_BUFFER struct buffer content = {0};
+    AUTO_PLACE struct place place = PLACE_CLOSED;
+    struct stat status;
+
+    if (read_store(workload.root_fd, store->path, &content, &status, err) < 0 ||
+        !strstr(buffer_string(&content), OPENING))
+        return 0;
+    replace_addition(&content, "");
+    if (content.size > 0 || store->is_bundle)
+        return MIN(add_to_store(store, "", err), 0);
+    if (place_find(&place, workload.root_fd, store->path, 0, NULL, err) < 0)
+        return -1;
+    return unlinkat(place.folder_fd, place.name, 0) < 0 ? place_error(err, "removing", store->path)
+                                                        : 0;
+}
+
+int trust_withdraw(struct error *err)
+{
+    int result = 0;
+
+    pthread_mutex_lock(&lock);
+    free(TAKE(installed));
+    for (size_t i = 0; result == 0 && i < ARRAY_SIZE(stores); i++)
+        result = withdraw_from(&stores[i], err);
     pthread_mutex_unlock(&lock);
     return result;
 }

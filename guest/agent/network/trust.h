@@ -11,6 +11,9 @@
 
 exchange_handler serve_trust;
 
+/* Takes out of the stores whatever this or an earlier boot put there. */
+int trust_withdraw(struct error *err);
+
 /* NAME=VALUE for each, up to a NULL; there are none before a certificate. They are never freed. */
 char *const *trust_variables(void);
 

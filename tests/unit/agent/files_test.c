@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "agent/caller.h"
 #include "agent/workload.h"
@@ -317,6 +318,30 @@ static void a_trusted_certificate_replaces_the_last_and_is_no_change(void **stat
     assert_items(&caller, "+-/etc/ssl/certs/ca-certificates.crt ");
 }
 
+static void the_root_is_read_with_its_attributes_and_without_what_was_trusted(void **state)
+{
+    AUTO_CALLER struct caller caller = caller_open();
+    struct error err;
+
+    (void)state;
+    caller_shell(
+        "cd ..; mkdir -p etc/ssl/certs usr/local/share/ca-certificates run; ln -s x link;"
+        "echo root >etc/ssl/certs/ca-certificates.crt; echo x >a; ln a \"$(printf 'b\\351')\"");
+
+    AUTO_FD int file = openat(workload.root_fd, "a", O_CLOEXEC);
+    assert_int_equal(fsetxattr(file, "user.note", "kept", strlen("kept"), 0), 0);
+    DO(&caller, TRUST, TEXT(CERTIFICATE, "-----BEGIN CERTIFICATE-----\nthe daemon's\n"));
+    workload.overlay_fd = workload.root_fd;
+    caller_do(&caller, AGENT_ROOT_READ, NO_FIELDS, NULL);
+    assert_ok(file_write(workload.root_fd, "workspace/tar", buffer_bytes(&caller.data), 0600, &err),
+              &err);
+    assert_string_equal(
+        caller_shell("exec 2>/dev/null; tar -xf tar; grep -ac 'user.note=kept' tar;"
+                     "cat etc/ssl/certs/*; ls usr/local/share/ca-certificates;"
+                     "readlink link; stat -c %h b*; grep -ac 'BEGIN CERT' tar || :"),
+        "2\nroot\nx\n2\n0\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -333,6 +358,7 @@ int main(void)
         TEST(a_bad_tar_is_refused_and_stays_in_its_folder),
         TEST(changes_are_what_differs_where_the_upper_layer_points),
         TEST(a_trusted_certificate_replaces_the_last_and_is_no_change),
+        TEST(the_root_is_read_with_its_attributes_and_without_what_was_trusted),
     };
 
     return cmocka_run_group_tests(tests, caller_start_agent, NULL);
