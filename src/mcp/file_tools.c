@@ -64,9 +64,9 @@ static int store(const struct tool_call *call, struct bytes content, struct erro
 
 /* ---- Reading */
 
-/* Leaves `content` at the start of line `first`, and returns how many lines it passed over. */
-static int64_t skip_lines(struct exchange *file, int64_t first, struct buffer *content,
-                          struct error *err)
+/* Leaves `content` at the start of line `first`, or empty if there is none. */
+static int skip_lines(struct exchange *file, int64_t first, struct buffer *content,
+                      struct error *err)
 {
     int64_t passed = 0;
 
@@ -79,7 +79,7 @@ static int64_t skip_lines(struct exchange *file, int64_t first, struct buffer *c
         if (read_past(file, 0, content, err) < 0)
             return -1;
     }
-    return passed;
+    return 0;
 }
 
 static void show_lines(struct tool_call *call, struct bytes rest, int64_t first)

@@ -1,4 +1,4 @@
-"""What `hutch batch` does around its jobs, against a pretend daemon. test_batch.py has real guests."""
+"""What `hutch batch` does around its jobs, with a pretend daemon. test_batch.py has guests."""
 
 import contextlib
 import json

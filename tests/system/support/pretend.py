@@ -1,4 +1,4 @@
-"""A stand-in for the daemon that runs no guest, for what a client does with many jobs, or bad luck."""
+"""A stand-in for the daemon that runs no guest: to give a client many jobs, or bad luck."""
 
 import contextlib
 import itertools
