@@ -70,9 +70,7 @@ static void append_words(json_object *line, json_object *words)
     for (size_t i = 0; i < json_length(words); i++) {
         json_object *word = json_object_array_get_idx(words, i);
 
-        /* ENTRYPOINT [""] is how a Dockerfile clears the one that it inherits. */
-        if (json_object_is_type(word, json_type_string) &&
-            (json_length(line) > 0 || json_object_get_string_len(word) > 0))
+        if (json_object_is_type(word, json_type_string))
             json_object_array_add(line, json_object_get(word));
     }
 }
@@ -83,6 +81,11 @@ json_object *image_command_line(json_object *image, json_object *arguments, stru
     AUTO_JSON json_object *line = json_object_new_array();
 
     append_words(line, json_get(config, "Entrypoint", json_type_array));
+
+    /* ENTRYPOINT [""] is how a Dockerfile clears the one that it inherits. */
+    if (json_length(line) == 1 &&
+        json_object_get_string_len(json_object_array_get_idx(line, 0)) == 0)
+        json_object_array_del_idx(line, 0, 1);
     append_words(line,
                  json_length(arguments) > 0 ? arguments : json_get(config, "Cmd", json_type_array));
     if (json_length(line) > 0)

@@ -4,7 +4,6 @@
 #include "daemon/images.h"
 #include "daemon/launch.h"
 #include "daemon/templates.h"
-#include "store/images.h"
 
 struct shape shape_over(const struct shape *given, const struct shape *otherwise)
 {
@@ -72,17 +71,9 @@ int source_resolve(struct source *source, struct daemon *daemon, const struct ca
 
 int source_prepare(struct source *source, struct daemon *daemon, struct error *err)
 {
-    if (source->checkpoint)
-        return 0;
-
-    /* The image may be removed or replaced while it boots. */
-    AUTO_STORED_IMAGE struct stored_image *file =
-        store_image_hold(daemon->store, json_get_string(source->image, "digest"), err);
-    if (!file)
-        return -1;
-    source->checkpoint = template_get(daemon, source->owner, source->image, &source->shape, err);
-    if (!images_have_id(daemon, image_id(source->image).text))
-        templates_prune(daemon);
+    if (!source->checkpoint)
+        source->checkpoint =
+            template_get(daemon, source->owner, source->image, &source->shape, err);
     return source->checkpoint ? 0 : -1;
 }
 

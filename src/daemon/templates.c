@@ -8,6 +8,7 @@
 #include "daemon/images.h"
 #include "daemon/launch.h"
 #include "daemon/trim.h"
+#include "store/images.h"
 
 #define RECORD_KIND TEMPLATE_RECORD_KIND
 
@@ -184,8 +185,14 @@ struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_obje
     struct template_build *build = join_build(daemon, keeper, key);
     struct checkpoint *template = look_up(daemon, keeper, key);
 
-    if (!template)
-        template = make(daemon, keeper, key, image, shape, err);
+    if (!template) {
+        /* The image may be removed or replaced while it boots. */
+        AUTO_STORED_IMAGE struct stored_image *file =
+            store_image_hold(daemon->store, json_get_string(image, "digest"), err);
+
+        template = file ? make(daemon, keeper, key, image, shape, err) : NULL;
+        templates_prune(daemon);
+    }
     leave_build(build);
     return template;
 }

@@ -1,27 +1,69 @@
 /*
  * A hostile export, imported into a real store. The input is what lies inside the compression, and
- * its manifest gets a right checksum. The store lives in a fiber, on a thread of its own.
+ * its manifest gets a right checksum. With several ends it is parcels. The store lives in a fiber,
+ * on a thread of its own.
  */
 #include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/fiber.h"
 #include "hutch/checkpoint_format.h"
+#include "store/parcels.h"
 #include "store/rig.h"
 #include "store/streams.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static struct rig rig;
-static struct buffer stream;
+static struct parcels parcels;
+static struct buffer streams[PARCELS_MAX];
+static struct bytes unread;
 static sem_t offered;
 static sem_t finished;
 
+static int open_parcel(void *context, const struct parcel *parcel, struct error *err)
+{
+    (void)context, (void)err;
+    unread = buffer_bytes(&streams[parcel - parcels.items]);
+    return 0;
+}
+
+static ssize_t read_parcel(void *context, void *data, size_t size, struct error *err)
+{
+    (void)context, (void)err;
+    size = MIN(size, unread.size);
+    memcpy(data, unread.data, size);
+    unread = (struct bytes){unread.data + size, unread.size - size};
+    return (ssize_t)size;
+}
+
+/* Cuts after each end. The last of several is taken for the image. */
+static void cut_up(struct bytes plain)
+{
+    size_t skipped = MIN(plain.size, sizeof(struct export_header));
+    struct bytes rest = {plain.data + skipped, plain.size - skipped};
+    struct wire_field frame;
+
+    for (parcels.count = 0; parcels.count < PARCELS_MAX - 1 && wire_next(&rest, &frame);) {
+        if (frame.tag != EXPORT_END || rest.size == 0)
+            continue;
+        streams[parcels.count++] =
+            exported_pack((struct bytes){plain.data, plain.size - rest.size});
+        plain = rest;
+    }
+    streams[parcels.count++] = exported_pack(plain);
+    parcels.has_image = parcels.count > 1;
+    for (size_t i = 0; i < parcels.count; i++)
+        parcels.items[i] = (struct parcel){"0", streams[i].size};
+}
+
 static void import_each(void *unused)
 {
+    const struct parcel_source source = {open_parcel, read_parcel, NULL};
     char name[NAME_SIZE];
     struct error err;
 
@@ -30,7 +72,9 @@ static void import_each(void *unused)
         TEMP_FAILURE_RETRY(sem_wait(&offered));
 
         struct checkpoint *imported =
-            import_from_memory(rig.store, buffer_bytes(&stream), SIZE_MAX, name, &err);
+            parcels.count > 1
+                ? store_import_parcels(rig.store, 0, &parcels, &source, name, &err)
+                : import_from_memory(rig.store, buffer_bytes(&streams[0]), SIZE_MAX, name, &err);
         if (imported)
             assert_sound(&rig);
         checkpoint_release(&imported);
@@ -57,9 +101,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     buffer_append(&plain, data, size);
     exported_reseal_manifest(exported_frame(buffer_bytes(&plain), EXPORT_MANIFEST));
-    stream = exported_pack(buffer_bytes(&plain));
+    cut_up(buffer_bytes(&plain));
     sem_post(&offered);
     TEMP_FAILURE_RETRY(sem_wait(&finished));
-    buffer_free(&stream);
+    for (size_t i = 0; i < parcels.count; i++)
+        buffer_free(&streams[i]);
     return 0;
 }

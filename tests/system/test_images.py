@@ -14,7 +14,7 @@ from support.oci import Image, busybox, entry, folder, hard_link, symlink, tar
 from support.registry import Registry
 
 CAP_NET_RAW = 13
-NET_RAW_CAPABILITY = struct.pack("<5I", 0x02000001, 1 << CAP_NET_RAW, 0, 0, 0)
+NET_RAW = {"security.capability": struct.pack("<5I", 0x02000001, 1 << CAP_NET_RAW, 0, 0, 0)}
 SMALL = {"memory_mib": 128, "disk_mib": 64}
 SMALL_OPTIONS = ("--memory", "128", "--disk", "64")
 TINY = [entry("greeting", b"hello")]
@@ -51,7 +51,7 @@ def tricky_layers():
         folder("t"), folder("t/usr"), folder("t/usr/lib"), symlink("t/lib", "usr/lib"),
         entry("t/setuid", b"u", mode=0o4755), entry("t/setgid", b"g", mode=0o2711, gid=42),
         folder("t/sticky", mode=0o1777), folder("t/closed", mode=0), entry("t/closed/in", mode=0),
-        entry("t/ping", b"p", mode=0o755, uid=7, xattrs={"security.capability": NET_RAW_CAPABILITY}),
+        entry("t/ping", b"p", mode=0o755, uid=7, xattrs=NET_RAW),
         entry("t/noted", b"n", xattrs={"user.note": b"\0\xff"}, mtime=1234567890.5),
         entry("t/far", b"f", uid=3_000_000, gid=70_000, uname="root", gname="root"),
         entry("t/one", b"linked"), hard_link("t/two", "t/one"), hard_link("t/three", "t/one"),
@@ -60,7 +60,7 @@ def tricky_layers():
         entry(f"t/{'long' * 60}", b"l"), symlink("t/afar", "x/" * 900, uid=5),
         entry("t/café \udcff", b"bytes"), entry("t/big", bytes(range(256)) * 4099),
         entry("t/gone"), folder("t/gone-folder"), entry("t/gone-folder/inside"),
-        folder("t/opaque"), entry("t/opaque/old"), folder("t/opaque/sub"), entry("t/opaque/sub/old"),
+        folder("t/opaque"), entry("t/opaque/old"), folder("t/opaque/a"), entry("t/opaque/a/old"),
         entry("t/was-file"), folder("t/was-folder"), entry("t/was-folder/inside"),
         folder("t/kept", mode=0o700), entry("t/kept/inside"),
         folder("t/many"), *(entry(f"t/many/file-{n}", b"%d" % n) for n in range(300)),
@@ -90,7 +90,7 @@ def test_a_pulled_image_is_the_tree_that_umoci_unpacks(api, make_sandbox, tmp_pa
     expected = parse_survey(
         subprocess.check_output([static, "t"], cwd=tmp_path / "bundle/rootfs", text=True)
     )
-    assert f"security.capability={NET_RAW_CAPABILITY.hex()}" in expected[b"t/ping"][1]
+    assert f"security.capability={NET_RAW['security.capability'].hex()}" in expected[b"t/ping"][1]
     assert expected[b"t/one"][0] == [b"t/one", b"t/two"]
 
     with Registry(tmp_path / "registry") as registry:
@@ -118,15 +118,14 @@ def test_the_config_means_what_it_does_in_docker(hutch, api, make_sandbox):
         [*busybox("id", "echo", "grep"), *accounts],
         [
             entry("opt/sh", busybox()[1][1], mode=0o755),
-            entry("opt/grep", busybox()[1][1], xattrs={"security.capability": NET_RAW_CAPABILITY},
-                  mode=0o755),
+            entry("opt/grep", busybox()[1][1], xattrs=NET_RAW, mode=0o755),
         ],
         Env=["PATH=/bin", "COLOUR=red", "SUM=1+1=2"],
         WorkingDir="/not/yet/there",
         User="app",
         Entrypoint=["echo", "entry"],
         Cmd=["cmd", "two words"],
-    )  # fmt: skip
+    )
     assert hutch("image", "import", "--name", "app", input=image.archive(), text=False).stdout
 
     def run(*arguments):

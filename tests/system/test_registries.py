@@ -54,6 +54,7 @@ def test_a_pull_reports_progress_and_fetches_only_what_has_changed(api, hutch, r
     assert hutch("image", "pull", reference).stdout == f"{reference}\n"
     assert json.loads(hutch("image", "inspect", reference).stdout)["id"] != image["id"]
     assert pull(api, image["source"], name="pinned")["image"]["id"] == image["id"]
+    assert pull(api, reference.replace("127.0.0.1", "localhost"), name="pinned")["type"] == "done"
     assert_refused(pull(api, f"{registry.host}/team/app:2"), "not_found", "team/app:2")
     assert names(api) == [reference, "pinned:latest"]
 
@@ -246,6 +247,15 @@ def test_pulls_and_pushes_work_without_namespaces(daemon, api, registry):
     body = {"reference": f"{registry.host}/plain:saved", "image": False}
     events = api.post(f"/v1/checkpoints/{daemon.create().checkpoint()['id']}/push", body)
     assert events[-1]["type"] == "done", events[-1]
+
+
+@pytest.mark.long
+def test_pulls_and_imports_need_no_root(make_daemon, private_registry):
+    api = make_daemon(user="nobody" if os.geteuid() == 0 else None).start(ready=False).api
+    pulled = pull(api, private_registry.put(IMAGE, "unprivileged"), auth=LOGIN)
+    assert pulled["type"] == "done", pulled
+    imported = api.post("/v1/images/import", IMAGE.archive(), name="imported")
+    assert imported["id"] == pulled["image"]["id"]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act for another user")
