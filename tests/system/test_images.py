@@ -41,7 +41,9 @@ def import_image(api, name, archive):
 
 
 def image_files(host):
-    return [name for name in host.run(f"ls {host.state}/data").split() if name[-3:] in ("img", "tmp")]
+    return [
+        name for name in host.run(f"ls {host.state}/data").split() if name[-3:] in ("img", "tmp")
+    ]
 
 
 def tricky_layers():

@@ -62,8 +62,12 @@ def test_a_pull_reports_progress_and_fetches_only_what_has_changed(api, hutch, r
 def test_a_login_is_sent_by_the_client_and_kept_nowhere(daemon, api, private_registry, tmp_path):
     reference = private_registry.put(IMAGE, "secret:1")
     assert_refused(pull(api, reference), "permission_denied", "docker login")
-    assert_refused(pull(api, reference, auth={**LOGIN, "password": "wrong"}), "permission_denied", "login")
-    assert_refused(pull(api, reference, auth={**LOGIN, "server": "example.com"}), "permission_denied", "login")
+    assert_refused(
+        pull(api, reference, auth={**LOGIN, "password": "wrong"}), "permission_denied", "login"
+    )
+    assert_refused(
+        pull(api, reference, auth={**LOGIN, "server": "example.com"}), "permission_denied", "login"
+    )
 
     login = docker_config(tmp_path / "docker", private_registry.host, *LOGIN.values())
     daemon.hutch("image", "pull", reference, env=login)
@@ -168,15 +172,24 @@ def test_a_checkpoint_travels_with_only_the_layers_that_are_lacking(
 
     refusal = hutch("image", "pull", f"{repository}:1", env=login, status=1).stderr
     assert "hutch checkpoints pull" in refusal
-    refusal = hutch("checkpoints", "push", "--no-image", "first", f"{repository}:3", status=1).stderr
+    refusal = hutch(
+        "checkpoints", "push", "--no-image", "first", f"{repository}:3", status=1
+    ).stderr
     assert "docker login" in refusal
 
 
 @pytest.mark.long
 def test_a_running_process_moves_with_its_image_to_a_daemon_that_has_nothing(daemon, registry):
     hutch = daemon.hutch
-    daemon.api.post("/v1/images/import", Image(busybox("sleep", "pidof")).archive(), name="small")
-    sandbox = daemon.create(image="small", memory_mib=128, disk_mib=64)
+    small = registry.put(Image(busybox("sleep", "pidof", "echo"), Cmd=["echo", "hi"]), "small:1")
+    assert hutch("run", "--image", small, "--memory", 128, "--disk", 64).stdout == "hi\n"
+
+    def lookups_after_create(**fields):
+        daemon.create(image=small, memory_mib=128, disk_mib=64, **fields).remove()
+        return registry.log_path.read_text().count("GET /v2/small/manifests/1")
+
+    assert lookups_after_create() == lookups_after_create() < lookups_after_create(pull="always")
+    sandbox = daemon.create(image=small, memory_mib=128, disk_mib=64)
     pid = sandbox.post("processes", argv=["sleep", "9999"])["pid"]
     checkpoint = sandbox.checkpoint()
     pinned = hutch("checkpoints", "push", checkpoint["id"], f"{registry.host}/whole").stdout.strip()
@@ -187,7 +200,9 @@ def test_a_running_process_moves_with_its_image_to_a_daemon_that_has_nothing(dae
     wait_until(lambda: daemon.host.exec(f"test -e {image}").returncode, "the image to be collected")
     bare = hutch("checkpoints", "pull", f"{registry.host}/whole:bare", status=1)
     assert "with its image" in bare.stderr
-    assert "no checkpoint" in hutch("checkpoints", "pull", registry.put(IMAGE, "x"), status=1).stderr
+    assert (
+        "no checkpoint" in hutch("checkpoints", "pull", registry.put(IMAGE, "x"), status=1).stderr
+    )
     hutch("checkpoints", "pull", pinned, "--name", "moved")
     assert hutch("run", "--from", "moved", "pidof", "sleep").stdout == f"{pid}\n"
 
@@ -266,7 +281,10 @@ def test_an_image_is_served_only_to_its_owner_until_it_is_published(api, private
     assert pull(api, reference, auth=LOGIN)["type"] == "done"
 
     assert api.fails("GET", path, **other).status == 404
-    assert api.fails("POST", "/v1/sandboxes", {"image": reference}, **other).code == "permission_denied"
+    assert (
+        api.fails("POST", "/v1/sandboxes", {"image": reference}, **other).code
+        == "permission_denied"
+    )
     assert [image["name"] for image in api.get("/v1/images", **other)["images"]] == ["default"]
     assert api.post(f"{path}/publish")["owner"] == "everyone"
     assert api.get(path, **other)["name"] == reference

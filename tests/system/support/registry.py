@@ -52,7 +52,9 @@ class Registry:
         """Takes an oci.Image, and returns its reference."""
         login = [f"--dest-creds={':'.join(self.login)}"] if self.login else []
         reference = f"{self.host}/{name}"
-        image.copy(self.folder, f"docker://{reference}", "--dest-tls-verify=false", *login, *options)
+        image.copy(
+            self.folder, f"docker://{reference}", "--dest-tls-verify=false", *login, *options
+        )
         return reference
 
     def blob_path(self, digest):
