@@ -120,7 +120,8 @@ ROWS = (
     )),
     Row("import", 5, 256, "MiB", native=True, needs_kvm=False, lines=(
         Line("native: import of {size} MiB of real files", "hutch", UMOCI, "umoci", faster=1),
-        Line("native: import of one {size} MiB file", "hutch large", UMOCI, "umoci large", faster=1),
+        Line("native: import of one {size} MiB file", "hutch large", UMOCI, "umoci large",
+             faster=1),
         Line("its peak memory", "large peak", "with a 1 MiB file", "small peak", within=1.1,
              unit="MiB"),
     )),
