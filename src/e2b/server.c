@@ -1,0 +1,119 @@
+#include "e2b/server.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/pace.h"
+#include "e2b/router.h"
+
+enum {
+    ACCEPT_RETRY_MS = 100,
+    /* Until a connection has shown a key, it must not hold its descriptor for long. */
+    FIRST_HEAD_MS = 30 * 1000,
+    /* The SDKs' pools keep connections for 5 minutes, and do not retry on one that was closed. */
+    IDLE_MS = 15 * 60 * 1000,
+    DISCARD_MS = 30 * 1000,
+    TLS_HANDSHAKE = 22,
+};
+
+struct connection {
+    const struct e2b_server *server;
+    int fd;
+};
+
+int e2b_server_listen(struct e2b_server *server, struct error *err)
+{
+    AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_in address = {AF_INET, htons(server->port), {htonl(INADDR_LOOPBACK)}, {0}};
+    socklen_t size = sizeof(address);
+    const int on = 1;
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0 ||
+        bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &size) < 0)
+        return error_errno(err, "listening on 127.0.0.1:%u (--port 0 takes any free port)",
+                           server->port);
+    server->port = ntohs(address.sin_port);
+    server->listener_fd = fd_take(&fd);
+    return 0;
+}
+
+static bool await_request(struct stream *stream, int64_t patience_ms)
+{
+    struct error ignored;
+
+    stream->deadline = clock_deadline(patience_ms);
+    pace(0);
+    if (stream_buffered(stream).size == 0 && stream_fill(stream, &ignored) <= 0)
+        return false;
+    if (stream_buffered(stream).data[0] != TLS_HANDSHAKE)
+        return true;
+    log_warning("a client tried TLS, which this server does not speak; use http://, and not https://");
+    return false;
+}
+
+/* A client that is still sending would otherwise get a reset in place of the reply. */
+static void discard_input(struct stream *stream)
+{
+    struct error ignored;
+
+    shutdown(stream->fd, SHUT_WR);
+    stream->deadline = clock_deadline(DISCARD_MS);
+    while (clock_now_ms() < stream->deadline && stream_fill(stream, &ignored) > 0) {
+        pace(stream_buffered(stream).size);
+        stream_consume(stream, SIZE_MAX);
+    }
+}
+
+void e2b_server_converse(const struct e2b_server *server, int fd)
+{
+    AUTO(stream_close) struct stream stream = stream_from_fd(fd);
+    AUTO(client_close) struct client client = client_at(server->socket_path);
+    AUTO(http_reader_free) struct http_reader reader;
+
+    http_reader_init(&reader, &stream, HTTP_READ_REQUESTS);
+    for (int64_t patience_ms = FIRST_HEAD_MS; await_request(&stream, patience_ms);) {
+        struct e2b_call call;
+        struct error err = {0};
+
+        e2b_call_init(&call, server, &client, &reader);
+
+        bool failed = e2b_call_read_head(&call, &err) < 0 || e2b_dispatch(&call, &err) < 0;
+        if (!e2b_call_finish(&call, failed ? &err : NULL)) {
+            discard_input(&stream);
+            return;
+        }
+        patience_ms = IDLE_MS;
+    }
+}
+
+static void serve(void *argument)
+{
+    AUTO_FREE struct connection *connection = argument;
+
+    e2b_server_converse(connection->server, connection->fd);
+}
+
+void e2b_server_accept(void *argument)
+{
+    const struct e2b_server *server = argument;
+
+    while (wait_for_fd(server->listener_fd, POLLIN, NO_DEADLINE)) {
+        int fd = accept4(server->listener_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+        if (fd >= 0) {
+            struct connection *connection = NEW(struct connection);
+
+            *connection = (struct connection){server, fd};
+            fiber_spawn(serve, connection);
+        } else if (errno != EAGAIN) {
+            wait_ms(ACCEPT_RETRY_MS);
+        }
+    }
+}
