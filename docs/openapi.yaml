@@ -2037,6 +2037,9 @@ components:
             whatever else happened in the sandbox meanwhile. The output is still returned.
           type: [boolean, "null"]
         stream: {type: [boolean, "null"]}
+        keep_running:
+          description: With `stream`, a client that leaves does not kill the command.
+          type: [boolean, "null"]
     StartProcess:
       type: object
       additionalProperties: false

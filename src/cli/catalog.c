@@ -8,7 +8,8 @@
 static const struct section running = {
     "Running code",
     (const struct command *const[]){&command_run, &command_exec, &command_code, &command_cp,
-                                    &command_forward, &command_batch, &command_mcp, NULL},
+                                    &command_forward, &command_batch, &command_mcp, &command_e2b,
+                                    NULL},
 };
 
 static const struct section files = {

@@ -100,6 +100,7 @@ int e2b_send(struct e2b_call *call, json_object *message, struct error *err);
 
 /*
  * For a reply that lasts: from now on, the call's requests to the daemon fail when its client
- * leaves. Once the reply has begun, `keepalive` (JSON, or NULL) is sent as often as the client asks.
+ * leaves. Once the reply has begun, `keepalive` (JSON, or NULL) is sent as often as the client
+ * asks.
  */
 int e2b_attend(struct e2b_call *call, const char *keepalive, struct error *err);

@@ -17,8 +17,8 @@ enum {
 
 /*
  * It runs at each create from an image, so it starts few programs. Where an image has no sudo, a
- * set-user-ID copy of setpriv stands in until a package replaces it. /usr/local is the user's, as in
- * E2B, so that what pip installs there is seen by cells too. A login shell would reset PATH.
+ * set-user-ID copy of setpriv stands in until a package replaces it. /usr/local is the user's, as
+ * in E2B, so that what pip installs there is seen by cells too. A login shell would reset PATH.
  */
 static const char prepare_script[] =
     "user=$1 id=1000 kit=/usr/lib/hutch-e2b\n"
@@ -73,7 +73,8 @@ static const char sudo_script[] =
     "  -u) user=$2; group=$(id -g \"$2\") || exit; eval \"home=~$2\"; shift ;;\n"
     "  -E | -H | -n | -S | --preserve-env) ;;\n"
     "  --) shift; break ;;\n"
-    "  -* | '') echo 'usage: sudo [-EHnS] [-u USER] COMMAND; install sudo for more' >&2; exit 1 ;;\n"
+    "  -* | '') echo 'usage: sudo [-EHnS] [-u USER] COMMAND; install sudo for more' >&2; exit 1 "
+    ";;\n"
     "  *) break ;;\n"
     "  esac\n"
     "  shift\n"

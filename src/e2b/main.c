@@ -1,4 +1,5 @@
-/* hutch-e2b PORT KEY_FILE [COMMAND...]: what `hutch e2b` becomes. An empty KEY_FILE is the default. */
+/* hutch-e2b PORT KEY_FILE [COMMAND...]: what `hutch e2b` becomes. An empty KEY_FILE is the default.
+ */
 #include <errno.h>
 #include <signal.h>
 #include <spawn.h>
@@ -142,14 +143,15 @@ static char *load_key(const char *path, const struct location *location, struct 
     return e2b_key_load(usual, err);
 }
 
-/* An admin would otherwise see everyone's templates, and start from whatever another called "base". */
+/* An admin would otherwise see everyone's templates, and start from whatever another called "base".
+ */
 static void act_for_one_owner(void)
 {
     AUTO_FREE char *self = alloc_printf("user:%u", geteuid());
-    const char *chosen = getenv("HUTCH_OWNER");
+    const char *chosen = getenv(OWNER_VARIABLE);
 
     if (!chosen || *chosen == '\0')
-        setenv("HUTCH_OWNER", self, true);
+        setenv(OWNER_VARIABLE, self, true);
 }
 
 static void run(void *argument)

@@ -27,9 +27,9 @@ struct passage {
 };
 
 static const char *const kept_back[] = {
-    "Connection",     "Content-Length", "Transfer-Encoding",
-    "Keep-Alive",     "Expect",         "Host",
-    "X-API-Key",      "X-Access-Token", "E2B-Traffic-Access-Token",
+    "Connection",     "Content-Length",   "Transfer-Encoding",
+    "Keep-Alive",     "Expect",           "Host",
+    "X-API-Key",      "X-Access-Token",   "E2B-Traffic-Access-Token",
     "E2b-Sandbox-Id", "E2b-Sandbox-Port",
 };
 

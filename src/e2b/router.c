@@ -13,9 +13,9 @@ enum {
     INTERPRETER_PORT = 49999,
 };
 
-static const struct e2b_route *const control_tables[] = {
-    e2b_sandbox_routes,  e2b_listing_routes, e2b_metrics_routes,
-    e2b_template_routes, e2b_build_routes,   NULL};
+static const struct e2b_route *const control_tables[] = {e2b_sandbox_routes, e2b_listing_routes,
+                                                         e2b_metrics_routes, e2b_template_routes,
+                                                         e2b_build_routes,   NULL};
 static const struct e2b_route *const envd_tables[] = {e2b_process_routes, e2b_file_routes,
                                                       e2b_transfer_routes, e2b_watch_routes, NULL};
 static const struct e2b_route *const interpreter_tables[] = {e2b_code_routes, NULL};
@@ -91,7 +91,8 @@ static int serve_control(struct e2b_call *call, struct error *err)
 
     if (!(route && route->flags & E2B_KEYLESS) &&
         !e2b_secret_matches(call->server->key, e2b_call_header(call, "X-API-Key")))
-        return refuse(call, "the API key is wrong; set E2B_API_KEY as \"hutch e2b\" prints it", err);
+        return refuse(call, "the API key is wrong; set E2B_API_KEY as \"hutch e2b\" prints it",
+                      err);
     return follow_route(call, route, err);
 }
 
@@ -99,7 +100,8 @@ static int serve_control(struct e2b_call *call, struct error *err)
 
 static bool has_token(const struct e2b_call *call, const char *id, enum e2b_purpose purpose)
 {
-    const char *header = purpose == E2B_TOKEN_ACCESS ? "X-Access-Token" : "E2B-Traffic-Access-Token";
+    const char *header =
+        purpose == E2B_TOKEN_ACCESS ? "X-Access-Token" : "E2B-Traffic-Access-Token";
 
     return e2b_secret_matches(e2b_token_for(call->server->key, purpose, id).text,
                               e2b_call_header(call, header));
@@ -206,7 +208,8 @@ static int serve_signed(struct e2b_call *call, struct error *err)
     for (size_t i = 0; i < json_length(views); i++) {
         const char *id = json_get_string(json_object_array_get_idx(views, i), "id");
 
-        if (e2b_signature_matches(&url, e2b_token_for(call->server->key, E2B_TOKEN_ACCESS, id).text))
+        if (e2b_signature_matches(&url,
+                                  e2b_token_for(call->server->key, E2B_TOKEN_ACCESS, id).text))
             return serve_inside(call, route, id, err);
     }
     return views ? refuse(call, "the signature is wrong, or its sandbox is gone", err) : -1;

@@ -54,7 +54,8 @@ static bool await_request(struct stream *stream, int64_t patience_ms)
         return false;
     if (stream_buffered(stream).data[0] != TLS_HANDSHAKE)
         return true;
-    log_warning("a client tried TLS, which this server does not speak; use http://, and not https://");
+    log_warning(
+        "a client tried TLS, which this server does not speak; use http://, and not https://");
     return false;
 }
 

@@ -2,8 +2,8 @@
  * The server of E2B's protocol, which is a client of the daemon. docs/e2b.md says what it does.
  *
  * One port stands for E2B's control API (control/), for envd and the code interpreter in each
- * sandbox (envd/), and for the proxy in front of sandboxes' ports (ports.c). Sandboxes and templates
- * are kept by the daemon alone. Only builds, watchers and past metrics are held here.
+ * sandbox (envd/), and for the proxy in front of sandboxes' ports (ports.c). Sandboxes and
+ * templates are kept by the daemon alone. Only builds, watchers and past metrics are held here.
  */
 #pragma once
 

@@ -11,8 +11,8 @@ extern const struct option_spec timeout_options[];
 /* Carries out each --copy, by --workdir and --user. */
 int cp_inputs(struct invocation *call, const char *sandbox, struct error *err);
 
-/* batch.c and mcp.c */
-extern const struct command command_batch, command_mcp;
+/* batch.c, mcp.c and e2b.c */
+extern const struct command command_batch, command_mcp, command_e2b;
 
 /* code.c */
 extern const struct command command_code, command_contexts_ls, command_contexts_rm;

@@ -124,6 +124,7 @@ static int post_exec(struct call *call, struct error *err)
         {"max_output_bytes", FIELD_U32, &limit, .min = 1, .max = WORKSPACE_MAX_OUTPUT},
         {"rollback_on_failure", FIELD_BOOL, .target = &exec.rollback_on_failure},
         {"stream", FIELD_BOOL, .target = &streamed},
+        {"keep_running", FIELD_BOOL, .target = &exec.keep_running},
         {0},
     };
 
@@ -132,6 +133,10 @@ static int post_exec(struct call *call, struct error *err)
     if (run.command.open_stdin && !streamed)
         return error_set(err, ERROR_INVALID,
                          "field \"open_stdin\" needs \"stream\", which names the process in time");
+    if (exec.keep_running && (!streamed || exec.rollback_on_failure))
+        return error_set(err, ERROR_INVALID,
+                         "field \"keep_running\" needs \"stream\", and cannot go with "
+                         "\"rollback_on_failure\"");
 
     AUTO(output_reply_free)
     struct output_reply reply = output_reply_new(call, run.encoding, streamed, limit);

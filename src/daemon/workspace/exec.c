@@ -39,7 +39,8 @@ static int converse(const struct workspace *workspace, struct exec *exec, struct
 /* The daemon has given up on the command, which may well be running still. */
 static bool was_abandoned(const struct exec *exec, const struct error *why)
 {
-    return exec->process != 0 && (why->code == ERROR_CANCELLED || why->code == ERROR_TIMEOUT);
+    return exec->process != 0 &&
+           ((why->code == ERROR_CANCELLED && !exec->keep_running) || why->code == ERROR_TIMEOUT);
 }
 
 static void record_kill(struct sandbox *sandbox, struct exec *exec, const struct error *why,

@@ -7,6 +7,7 @@
 struct exec {
     struct command command;
     bool rollback_on_failure;
+    bool keep_running; /* when the client leaves */
     struct output *output;
 
     /* If set, it is given the process's record before any output. */

@@ -249,9 +249,9 @@ static char *place(struct builder *builder, const char *path, struct error *err)
         return TAKE(expanded);
 
     bool is_at_home = *expanded == '~';
-    AUTO_FREE char *base = e2b_guest_path(builder->client, builder->view,
-                                          user_or_default(builder, ""),
-                                          is_at_home ? expanded : NULL, err);
+    AUTO_FREE char *base =
+        e2b_guest_path(builder->client, builder->view, user_or_default(builder, ""),
+                       is_at_home ? expanded : NULL, err);
     if (!base || is_at_home)
         return TAKE(base);
     return alloc_printf("%s/%s", strcmp(base, "/") == 0 ? "" : base, expanded);
@@ -349,9 +349,9 @@ static int step_copy(struct builder *builder, json_object *step, json_object *ar
     if (!to || unpack(builder, fd, stage, owner, err) < 0)
         return -1;
     /* Of a pattern, what is copied is the folder before its first wildcard. */
-    while (!(file = client_call(builder->client, err, NULL,
-                                "GET /v1/sandboxes/%s/files/stat?path=%s", builder->sandbox.text,
-                                from))) {
+    while (
+        !(file = client_call(builder->client, err, NULL, "GET /v1/sandboxes/%s/files/stat?path=%s",
+                             builder->sandbox.text, from))) {
         if (err->code != ERROR_NOT_FOUND || !strpbrk(from, "*?[{"))
             return -1;
         from[strcspn(from, "*?[{")] = '\0';
@@ -537,7 +537,8 @@ static int follow_recipe(struct builder *builder, const char *lease, struct erro
     if (start_and_wait(builder, err) < 0)
         return error_wrap(err, "the start command");
     /* A sandbox of another size starts from the disk alone. */
-    if (e2b_guest_run(builder->client, builder->sandbox.text, "sync", (const char *[]){NULL}, err) < 0)
+    if (e2b_guest_run(builder->client, builder->sandbox.text, "sync", (const char *[]){NULL}, err) <
+        0)
         return -1;
     for (size_t i = 0; i < json_length(build->tags); i++)
         if (e2b_template_set_tag(&build->template, argument(build->tags, i), err) < 0 ||

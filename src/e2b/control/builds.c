@@ -64,9 +64,8 @@ static int read_tags(struct e2b_template *template, json_object *given, json_obj
         json_object_array_add(
             tags, json_object_new_string(template->tag[0] ? template->tag : E2B_DEFAULT_TAG));
     for (size_t i = 0; i < json_length(given); i++) {
-        if (e2b_template_set_tag(template,
-                                 json_object_get_string(json_object_array_get_idx(given, i)),
-                                 err) < 0)
+        if (e2b_template_set_tag(
+                template, json_object_get_string(json_object_array_get_idx(given, i)), err) < 0)
             return -1;
         json_object_array_add(tags, json_object_new_string(template->tag));
     }

@@ -1,4 +1,5 @@
-/* The last hour of each sandbox's metrics. The daemon has only the present, so they are kept here. */
+/* The last hour of each sandbox's metrics. The daemon has only the present, so they are kept here.
+ */
 #pragma once
 
 /* A fiber that takes the samples. */

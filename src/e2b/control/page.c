@@ -43,8 +43,8 @@ void e2b_page_offer(struct e2b_page *page, json_object *view, json_object *item)
     AUTO_FREE char *place =
         alloc_printf("%s%s", json_get_string(view, "created_at"), json_get_string(view, "id"));
 
-    if (page->after && (page->newest_first ? strcmp(place, page->after) >= 0
-                                           : strcmp(place, page->after) <= 0))
+    if (page->after &&
+        (page->newest_first ? strcmp(place, page->after) >= 0 : strcmp(place, page->after) <= 0))
         return;
     page->has_more = json_length(page->items) == page->limit;
     if (page->has_more)

@@ -169,9 +169,9 @@ bool e2b_rules_allow(json_object *policy, const char *host)
         bool is_wildcard = *rule == '*';
         size_t length = strlen(rule + is_wildcard);
 
-        if (is_wildcard ? strlen(host) > length &&
-                              strcasecmp(host + strlen(host) - length, rule + 1) == 0
-                        : strcasecmp(host, rule) == 0)
+        if (is_wildcard
+                ? strlen(host) > length && strcasecmp(host + strlen(host) - length, rule + 1) == 0
+                : strcasecmp(host, rule) == 0)
             return true;
     }
     return false;

@@ -1,6 +1,7 @@
 /*
  * Translates E2B's network settings into a policy of Hutch's. In E2B all is allowed that is not
- * denied, and an allow entry beats a deny entry. In Hutch it is the other way round, on both counts.
+ * denied, and an allow entry beats a deny entry. In Hutch it is the other way round, on both
+ * counts.
  */
 #pragma once
 

@@ -75,7 +75,8 @@ static int read_creation(json_object *body, struct creation *creation, struct er
         (void)value;
         if (text_starts_with(key, RESERVED_METADATA))
             return error_set(err, ERROR_INVALID,
-                             "metadata whose name starts with \"" RESERVED_METADATA "\" is Hutch's");
+                             "metadata whose name starts with \"" RESERVED_METADATA
+                             "\" is Hutch's");
     }
     return 0;
 }
@@ -125,7 +126,8 @@ static int create(struct e2b_call *call, struct error *err)
     AUTO_FREE char *name =
         alloc_printf("e2b-%s", e2b_token_for(call->server->key, E2B_TOKEN_RETRY, key).text);
     AUTO_TURN struct e2b_turn *turn = e2b_turn_take("sandbox %s", name);
-    AUTO_JSON json_object *first = client_call(call->client, err, NULL, "GET /v1/sandboxes/%s", name);
+    AUTO_JSON json_object *first =
+        client_call(call->client, err, NULL, "GET /v1/sandboxes/%s", name);
     if (e2b_box_adopt(&call->box, first))
         return reply_with_box(call, 201, err);
     return first || err->code == ERROR_NOT_FOUND ? create_named(call, name, err) : -1;

@@ -34,7 +34,8 @@ static int take_snapshot(struct e2b_call *call, struct error *err)
     if (fields_read(call->body, fields, err) < 0)
         return -1;
 
-    struct e2b_template template = e2b_template_new(has_memory ? E2B_KIND_SNAPSHOT : E2B_KIND_FILES);
+    struct e2b_template template =
+        e2b_template_new(has_memory ? E2B_KIND_SNAPSHOT : E2B_KIND_FILES);
     if ((name && e2b_template_set_name(&template, name, err) < 0) ||
         (!template.tag[0] && e2b_template_set_tag(&template, E2B_DEFAULT_TAG, err) < 0))
         return -1;
@@ -231,9 +232,9 @@ static int assign_tags(struct e2b_call *call, struct error *err)
     const char *id = json_get_string(copy, "id");
     bool failed = !copy;
     for (size_t i = 0; !failed && i < json_length(tags); i++)
-        failed = set_nth_tag(&template, tags, i, err) < 0 ||
-                 (e2b_template_save(call->client, id, &template, err) < 0 &&
-                  err->code != ERROR_EXISTS);
+        failed =
+            set_nth_tag(&template, tags, i, err) < 0 ||
+            (e2b_template_save(call->client, id, &template, err) < 0 && err->code != ERROR_EXISTS);
     if (copy)
         e2b_succeeded(client_call(call->client, &ignored, NULL, "DELETE /v1/sandboxes/%s", id));
     if (failed)

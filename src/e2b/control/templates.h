@@ -31,7 +31,8 @@ struct e2b_template {
 /* Gives it a kind, a new serial and a name that is made up. */
 struct e2b_template e2b_template_new(enum e2b_kind kind);
 
-/* Each sets part of a template: from "[TEAM/]NAME[:TAG]", where the team means nothing, or a tag. */
+/* Each sets part of a template: from "[TEAM/]NAME[:TAG]", where the team means nothing, or a tag.
+ */
 int e2b_template_set_name(struct e2b_template *template, const char *reference, struct error *err);
 int e2b_template_set_tag(struct e2b_template *template, const char *tag, struct error *err);
 

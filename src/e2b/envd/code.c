@@ -1,7 +1,7 @@
 /*
  * The code interpreter's server, on the daemon's cells. As in E2B they run as root, in the default
- * user's folder. Each language has a context of its own name. Any other is described by a file in the
- * guest, so that forks and snapshots have it too.
+ * user's folder. Each language has a context of its own name. Any other is described by a file in
+ * the guest, so that forks and snapshots have it too.
  */
 #include <string.h>
 #include <strings.h>

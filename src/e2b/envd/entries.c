@@ -4,18 +4,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
-
 static bool has_type(json_object *file, const char *type)
 {
     return file && strcmp(json_get_string(file, "type"), type) == 0;
 }
 
-static json_object *stat_file(struct client *client, const char *sandbox, const char *path, bool follows,
-                              struct error *err)
+static json_object *stat_file(struct client *client, const char *sandbox, const char *path,
+                              bool follows, struct error *err)
 {
-    return client_call(client, err, NULL,
-                       "GET /v1/sandboxes/%s/files/stat?path=%s&follow=%s", sandbox,
-                       path, follows ? "true" : NULL);
+    return client_call(client, err, NULL, "GET /v1/sandboxes/%s/files/stat?path=%s&follow=%s",
+                       sandbox, path, follows ? "true" : NULL);
 }
 
 static void put_account(json_object *entry, const char *key, json_object *file, const char *name,
@@ -66,7 +64,8 @@ json_object *e2b_entry_of(struct client *client, const char *sandbox, json_objec
     return entry;
 }
 
-json_object *e2b_entry_at(struct client *client, const char *sandbox, const char *path, struct error *err)
+json_object *e2b_entry_at(struct client *client, const char *sandbox, const char *path,
+                          struct error *err)
 {
     AUTO_JSON json_object *file = stat_file(client, sandbox, path, false, err);
 

@@ -22,7 +22,8 @@ static char *read_path(struct e2b_call *call, const char *key, struct error *err
     const char *path = NULL;
 
     json_put(alone, key, json_object_get(member));
-    if (fields_read(alone, (const struct field[]){{key, FIELD_STRING, .target = &path}, {0}}, err) < 0)
+    if (fields_read(alone, (const struct field[]){{key, FIELD_STRING, .target = &path}, {0}}, err) <
+        0)
         return NULL;
     return e2b_path(call, path, err);
 }
@@ -42,7 +43,8 @@ static int reply_with_file(struct e2b_call *call, json_object *file, struct erro
 {
     AUTO_JSON json_object *owned = file;
 
-    return reply_with_entry(call, file ? e2b_entry_of(call->client, call->box.id, file) : NULL, err);
+    return reply_with_entry(call, file ? e2b_entry_of(call->client, call->box.id, file) : NULL,
+                            err);
 }
 
 static int stat_path(struct e2b_call *call, struct error *err)

@@ -6,7 +6,8 @@
 #include "base/json.h"
 #include "base/text.h"
 
-/* The semicolon hides the value of a cell's last line. A string of JSON's is one of Python's too. */
+/* The semicolon hides the value of a cell's last line. A string of JSON's is one of Python's too.
+ */
 #define RUN_IN_SHELL "__import__('subprocess').call(%s, shell=True, executable='/bin/bash');"
 
 static const char *after_word(const char *text, const char *word)

@@ -35,11 +35,11 @@ static int send_end(struct e2b_call *call, json_object *outcome, struct error *e
     int number = (int)json_get_int(outcome, "signal");
     int64_t code = json_get_int(outcome, "exit_code");
     AUTO_FREE char *status =
-        number == 0         ? alloc_printf("exit status %d", (int)code)
-        : number == SIGKILL ? alloc_printf("signal: killed%s", json_get_bool(outcome, "oom_killed")
-                                                                   ? " (out of memory)"
-                                                                   : "")
-                            : alloc_printf("signal: %s", strsignal(number));
+        number == 0 ? alloc_printf("exit status %d", (int)code)
+        : number == SIGKILL
+            ? alloc_printf("signal: killed%s",
+                           json_get_bool(outcome, "oom_killed") ? " (out of memory)" : "")
+            : alloc_printf("signal: %s", strsignal(number));
 
     if (json_get_bool(outcome, "timed_out"))
         return error_set(err, ERROR_TIMEOUT, "the command ran out of time, and was killed");
@@ -226,12 +226,12 @@ static int connect_to(struct e2b_call *call, struct error *err)
     if (!process || e2b_attend(call, keepalive, err) < 0 || send_start(call, process, err) < 0)
         return -1;
 
-    AUTO_EXCHANGE struct exchange *stream = client_open(
-        call->client, err, NULL,
-        "GET /v1/sandboxes/%s/processes/%lld/output"
-        "?stdout_offset=%lld&stderr_offset=%lld&follow=true&encoding=base64",
-        call->box.id, id_of(process), (long long)json_get_int(process, "stdout_bytes"),
-        (long long)json_get_int(process, "stderr_bytes"));
+    AUTO_EXCHANGE struct exchange *stream =
+        client_open(call->client, err, NULL,
+                    "GET /v1/sandboxes/%s/processes/%lld/output"
+                    "?stdout_offset=%lld&stderr_offset=%lld&follow=true&encoding=base64",
+                    call->box.id, id_of(process), (long long)json_get_int(process, "stdout_bytes"),
+                    (long long)json_get_int(process, "stderr_bytes"));
     return relay(call, stream, json_get(process, "terminal", json_type_object) != NULL, err);
 }
 

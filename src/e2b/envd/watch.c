@@ -85,7 +85,8 @@ static int begin(struct e2b_call *call, struct watch *watch, struct error *err)
     return watch->stream ? e2b_succeeded(exchange_read_event(watch->stream, err)) : -1;
 }
 
-static json_object *describe_change(const struct watch *watch, const char *path, const struct change *change)
+static json_object *describe_change(const struct watch *watch, const char *path,
+                                    const struct change *change)
 {
     json_object *event = json_object_new_object();
     const char *name = path + (text_starts_with(path, watch->folder) ? strlen(watch->folder) : 0);
