@@ -13,7 +13,7 @@ static json_object *stat_file(struct client *client, const char *sandbox, const 
                               bool follows, struct error *err)
 {
     return client_call(client, err, NULL, "GET /v1/sandboxes/%s/files/stat?path=%s&follow=%s",
-                       sandbox, path, follows ? "true" : NULL);
+                       sandbox, path, follows ? "true" : "false");
 }
 
 static void put_account(json_object *entry, const char *key, json_object *file, const char *name,

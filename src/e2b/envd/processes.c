@@ -280,7 +280,7 @@ static int write_input(struct e2b_call *call, json_object *process, json_object 
 
     AUTO_EXCHANGE struct exchange *upload =
         client_upload(call->client, err, "POST /v1/sandboxes/%s/processes/%lld/input?close=%s",
-                      call->box.id, id_of(process), closes ? "true" : NULL);
+                      call->box.id, id_of(process), closes ? "true" : "false");
     if (!upload || exchange_write(upload, buffer_bytes(&data), err) < 0)
         return -1;
     return e2b_succeeded(exchange_end_upload(upload, err));

@@ -81,7 +81,7 @@ static int begin(struct e2b_call *call, struct watch *watch, struct error *err)
     watch->folder = alloc_string(json_get_string(entry, "path"));
     watch->stream = client_open(watch->client, err, NULL,
                                 "GET /v1/sandboxes/%s/files/watch?path=%s&recursive=%s",
-                                call->box.id, path, is_recursive ? "true" : NULL);
+                                call->box.id, path, is_recursive ? "true" : "false");
     return watch->stream ? e2b_succeeded(exchange_read_event(watch->stream, err)) : -1;
 }
 
