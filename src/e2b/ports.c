@@ -24,6 +24,7 @@ struct passage {
     struct stream guest;
     struct http_writer request;
     struct http_reader response;
+    bool may_upgrade;
 };
 
 static const char *const kept_back[] = {
@@ -72,7 +73,7 @@ static int send_head(struct passage *passage, uint16_t port, struct error *err)
 
     http_start_request(&passage->request, head->method, head->target);
     http_add_header(&passage->request, "Host", host ? host : "localhost");
-    copy_headers(&passage->request, head, head->upgrade);
+    copy_headers(&passage->request, head, passage->may_upgrade);
     http_begin_body(&passage->request, head->chunked               ? HTTP_CHUNKED
                                        : head->content_length >= 0 ? head->content_length
                                                                    : HTTP_UNFRAMED);
@@ -108,7 +109,7 @@ static int await_response(struct passage *passage, struct error *err)
 
         if (http_read_head(&passage->response, err) < 0)
             return -1;
-        if (head->status == SWITCHING_PROTOCOLS && !passage->call->head->upgrade)
+        if (head->status == SWITCHING_PROTOCOLS && !passage->may_upgrade)
             return error_set(err, ERROR_INVALID, "it switched protocols unasked");
         if (head->status == SWITCHING_PROTOCOLS || head->status >= FIRST_FINAL_STATUS)
             return 0;
@@ -153,6 +154,8 @@ int e2b_forward(struct e2b_call *call, uint16_t port, struct error *err)
     struct fiber_group sender = {0};
 
     call->last = true;
+    passage.may_upgrade =
+        call->head->upgrade && !call->head->chunked && call->head->content_length <= 0;
     passage.request.stream = &passage.guest;
     http_reader_init(&passage.response, &passage.guest, HTTP_READ_RESPONSES);
     passage.response.answers_head = strcmp(call->head->method, "HEAD") == 0;
@@ -161,7 +164,7 @@ int e2b_forward(struct e2b_call *call, uint16_t port, struct error *err)
         error_wrap(err, "the sandbox is running, but the port is not open");
         return e2b_call_fail_as(call, E2B_UNREACHABLE);
     }
-    if (!call->head->upgrade)
+    if (!passage.may_upgrade)
         fiber_group_spawn(&sender, send_body, &passage);
 
     int result = await_response(&passage, err) < 0 ? -1 : pass_response(&passage, err);

@@ -31,7 +31,8 @@ static void read_streams(struct bytes input, size_t step, struct buffer *out)
     struct error err;
 
     e2b_multipart_init(&form, "multipart/form-data; boundary=b", &parts.source, &err);
-    while (e2b_multipart_next(&form, &err) > 0 && pieces_gather(&form.source, &content, &err) == 0) {
+    while (e2b_multipart_next(&form, &err) > 0 &&
+           pieces_gather(&form.source, &content, &err) == 0) {
         buffer_printf(out, "%s:", form.filename ? form.filename : "");
         buffer_append(out, content.data, content.size);
         content.size = 0;
@@ -73,7 +74,8 @@ static void discard_replies(void *fd)
 {
     char unused[4 * KIB];
 
-    while (wait_for_fd(*(int *)fd, POLLIN, NO_DEADLINE) && read(*(int *)fd, unused, sizeof(unused)) > 0)
+    while (wait_for_fd(*(int *)fd, POLLIN, NO_DEADLINE) &&
+           read(*(int *)fd, unused, sizeof(unused)) > 0)
         ;
 }
 
@@ -86,7 +88,8 @@ static void converse(void *argument)
     struct error err;
     int theirs;
 
-    if (unix_pair(SOCK_STREAM, &ours, &theirs, &err) < 0 || write(ours, input->data, input->size) < 0)
+    if (unix_pair(SOCK_STREAM, &ours, &theirs, &err) < 0 ||
+        write(ours, input->data, input->size) < 0)
         abort();
     shutdown(ours, SHUT_WR);
     fiber_group_spawn(&reader, discard_replies, &ours);

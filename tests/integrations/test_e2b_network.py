@@ -2,15 +2,16 @@
 
 import json
 
-import e2b
 import pytest
-from e2b import ALL_TRAFFIC, Sandbox
 from e2b_bridge import Bridge
+
+import e2b
+from e2b import ALL_TRAFFIC, Sandbox
 
 
 def reaches(box, *names):
     """Of these sites, the ones that answer."""
-    attempt = 'read -r banner </dev/tcp/$name.site.test/22 && echo $name'
+    attempt = "read -r banner </dev/tcp/$name.site.test/22 && echo $name"
     script = f"for name in {' '.join(names)}; do {attempt}; done; true"
     return box.commands.run(script).stdout.split()
 
@@ -26,7 +27,9 @@ def test_the_network_is_open_within_the_ceiling_until_it_is_closed(daemon, sites
 
         rule = [{"transform": {"headers": {"X-Token": "the real value"}}}]
         rules = {"api.site.test": rule, "www.site.test": rule}
-        box.update_network({"allow_out": ["api.site.test"], "deny_out": [ALL_TRAFFIC], "rules": rules})
+        box.update_network(
+            {"allow_out": ["api.site.test"], "deny_out": [ALL_TRAFFIC], "rules": rules}
+        )
         assert reaches(box, "www", "api") == ["api"]
         box.commands.run("curl -sSf https://api.site.test/hello")
         assert sites.requests[-1]["x-token"] == "the real value"

@@ -10,15 +10,18 @@ import subprocess
 import sys
 import urllib.parse
 
-import e2b
 import e2b_code_interpreter
 import pytest
-from e2b import FilesystemEventType as Change
-from e2b import Sandbox, SandboxQuery, Template
 from e2b_bridge import Bridge, bridge_for_module
 from examples import blocks
 from support import Sandbox as HutchSandbox
 from support import wait_until
+from support.oci import Image, busybox
+from support.registry import Registry
+
+import e2b
+from e2b import FilesystemEventType as Change
+from e2b import Sandbox, SandboxQuery, Template
 
 HOUR = 3600
 
@@ -70,12 +73,14 @@ def read_until(handle, wanted):
 
 
 def test_a_sandbox_looks_like_one_of_e2bs(box):
-    script = "whoami; pwd; echo $GIVEN $E2B_SANDBOX_ID $PATH; sudo whoami; touch /usr/local/bin/x"
+    script = "touch /usr/local/bin/x && whoami; pwd; echo $GIVEN $E2B_SANDBOX_ID $PATH"
+    script += "; sudo whoami; sudo -u nobody sh -c 'sudo true || whoami'"
     assert out(box, script, envs={"PATH": "/opt/bin:/usr/bin"}).splitlines() == [
         "user",
         "/home/user",
         f"at create {box.sandbox_id} /opt/bin:/usr/bin",
         "root",
+        "nobody",
     ]
     info = box.get_info()
     assert (info.template_id, info.state, info.memory_mb) == ("code-interpreter-v1", "running", 512)
@@ -145,7 +150,10 @@ def test_files(box):
     listed = {entry.name: entry for entry in files.list("deep", depth=2)}
     assert set(listed) == {"a b+%é.txt", "stream", 'q"\\', "er", "new", "link"}
     assert (listed["new"].type, listed["new"].owner) == (e2b.FileType.DIR, "user")
-    assert (listed["link"].symlink_target, listed["link"].symlink_target_type.value) == ("er", "dir")
+    assert (listed["link"].symlink_target, listed["link"].symlink_target_type.value) == (
+        "er",
+        "dir",
+    )
     files.remove("deep")
     assert not files.exists("deep")
     with pytest.raises(e2b.FileNotFoundException):
@@ -231,10 +239,16 @@ def test_cells(bridge, box):
     assert (rich.results[0].html, rich.results[0].is_main_result) == ("<b>", False)
 
     secret = "a 'hidden' value"
-    assert box.run_code("os.environ['GIVEN'] == 'at create'", envs={"GIVEN": secret}).text == "False"
+    assert (
+        box.run_code("os.environ['GIVEN'] == 'at create'", envs={"GIVEN": secret}).text == "False"
+    )
     assert box.run_code("os.environ['GIVEN']").text == "at create"
-    assert "hidden" not in json.dumps(bridge.daemon.api.get(f"/v1/sandboxes/{box.sandbox_id}/events"))
-    magic = box.run_code("%matplotlib inline\ntext = '''\n!kept'''\nif text:\n  !echo \"ran\"\ntext")
+    assert "hidden" not in json.dumps(
+        bridge.daemon.api.get(f"/v1/sandboxes/{box.sandbox_id}/events")
+    )
+    magic = box.run_code(
+        "%matplotlib inline\ntext = '''\n!kept'''\nif text:\n  !echo \"ran\"\ntext"
+    )
     assert (magic.logs.stdout, magic.text) == (["ran\n"], "\\n!kept")
     assert box.run_code("echo $A", language="bash", envs={"A": "b"}).logs.stdout == ["b\n"]
     with pytest.raises(e2b.SandboxException, match="not supported"):
@@ -363,10 +377,18 @@ def test_a_template_is_built(bridge, tmp_path):
     assert "built by user" in log
     assert Template.exists("mine") and not Template.exists("yours")
     with Sandbox.create("mine:v1.0") as box:
-        script = 'whoami; echo "$PLAIN" ${PATH%%:/usr*}; stat -c "%U %a" /opt/renamed; find . -type f'
+        script = (
+            'whoami; echo "$PLAIN" ${PATH%%:/usr*}; stat -c "%U %a" /opt/renamed; find . -type f'
+        )
         lines = out(box, f"{script} | sort; : </dev/tcp/127.0.0.1/7000").splitlines()
     assert lines[:3] == ["other", '`id` $(id) $HOME " /opt/bin', "root 600"]
-    assert lines[3:] == ["./.hidden", "./note", "./sub/deep.txt", "./texts/one.txt", "./texts/two.txt"]
+    assert lines[3:] == [
+        "./.hidden",
+        "./note",
+        "./sub/deep.txt",
+        "./texts/one.txt",
+        "./texts/two.txt",
+    ]
 
     assert Template.assign_tags("mine:v1.0", "stable").build_id == built.build_id
     Template.remove_tags("mine", "v1.0")
@@ -378,6 +400,20 @@ def test_a_template_is_built(bridge, tmp_path):
         Template.build(broken, "mine")
     assert Template.get_info("mine").template_id == "mine" and Template.delete("mine")
     assert bridge.daemon.api.list("sandboxes", label="hutch.e2b-build") == []
+
+
+@pytest.mark.long
+def test_a_template_is_built_from_a_private_image_without_bash(bridge, tmp_path):
+    image = Image(busybox("mkdir", "chown", "chmod", "sync", "whoami", "cat"))
+    with Registry(tmp_path, login=("name", "password")) as registry:
+        reference = registry.put(image, "small:1")
+        with pytest.raises(e2b.BuildException, match="login"):
+            Template.build(Template().from_image(reference, "name", "wrong"), "small")
+        template = Template().from_image(reference, "name", "password").run_cmd("whoami >who")
+        Template.build(template, "small")
+    with Sandbox.create("small") as built, Sandbox.create(reference) as plain:
+        assert out(built, "cat who") == out(plain, "whoami") == "user\n"
+    bridge.daemon.hutch("image", "rm", reference)
 
 
 @pytest.mark.long

@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "client/images.h"
 #include "client/lease.h"
 #include "e2b/control/network.h"
 #include "e2b/guest.h"
@@ -514,7 +515,11 @@ static int start_sandbox(struct builder *builder, const char *lease, struct erro
         json_put_bool(request, "disk_only", json_get_string(build->recipe, "startCmd") != NULL);
     else if (!e2b_template_is_standard(image))
         json_put_string(request, "image", image);
+
+    /* Without a login of its own, the build pulls with the user's. */
+    const char *pulled = registry ? NULL : json_get_string(request, "image");
     if ((registry && put_login(request, registry, err) < 0) ||
+        (pulled && images_ensure(builder->client, pulled, false, NULL, err) < 0) ||
         e2b_network_put(builder->client, request, unused_record, NULL, NULL, err) < 0 ||
         !(builder->view = e2b_template_start(builder->client, parent, request, err)))
         return -1;

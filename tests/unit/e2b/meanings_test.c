@@ -45,7 +45,8 @@ static void add_rules(struct egress_rules *rules, json_object *list)
         assert_ok(egress_rules_add_json(rules, json_object_array_get_idx(list, i), &err), &err);
 }
 
-/* Three ranges of each kind, within one /24, judged by the daemon's own rules. Nothing is dialled. */
+/* Three ranges of each kind, within one /24, judged by the daemon's own rules. Nothing is dialled.
+ */
 static void an_allowed_range_beats_a_denied_one(void **state)
 {
     (void)state;
