@@ -101,12 +101,12 @@ static void serve(void *argument)
     e2b_server_converse(connection->server, connection->fd);
 }
 
-void e2b_server_accept(void *argument)
+void e2b_server_accept(void *server)
 {
-    const struct e2b_server *server = argument;
+    int listener_fd = ((const struct e2b_server *)server)->listener_fd;
 
-    while (wait_for_fd(server->listener_fd, POLLIN, NO_DEADLINE)) {
-        int fd = accept4(server->listener_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    while (wait_for_fd(listener_fd, POLLIN, NO_DEADLINE)) {
+        int fd = accept4(listener_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (fd >= 0) {
             struct connection *connection = NEW(struct connection);

@@ -18,7 +18,7 @@ int e2b_page_begin(struct e2b_page *page, const struct e2b_call *call, struct er
         .limit = DEFAULT_LIMIT,
         .after = e2b_call_query(call, "nextToken"),
     };
-    if (!page->newest_first && strcmp(order, "asc") != 0)
+    if (order && !page->newest_first && strcmp(order, "asc") != 0)
         return error_set(err, ERROR_INVALID, "\"order\" must be asc or desc");
     if (e2b_call_query_number(call, "limit", &page->limit, err) < 0)
         return -1;

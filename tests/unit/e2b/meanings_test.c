@@ -86,8 +86,8 @@ static void ranges_of_ipv6_are_rules_too_within_a_limit(void **state)
 
     (void)state;
     add_rules(&policy.deny, json_get(made, "deny", json_type_array));
-    assert_int_equal(policy.deny.count, 1);
-    assert_non_null(strstr(policy.deny.items[0].text, "2001:db8:8000::/33"));
+    assert_string_equal(json_text(json_get(made, "deny", json_type_array)),
+                        "[\"[2001:db8:8000::/33]\"]");
     assert_null(translate("[\"2001:db8:1::1\", \"2001:db8:2::1\", \"2001:db8:3::1\", "
                           "\"2001:db8:4::1\"]",
                           "[\"2001:db8::/32\"]", false));
