@@ -36,3 +36,15 @@ def test_a_passed_socket_is_served_and_outlives_the_daemon(daemon, tmp_path):
 
         assert daemon.stop(signal.SIGUSR1) == 0
         assert (tmp_path / "api").exists()
+
+
+@pytest.mark.long
+def test_an_emulated_host_is_put_with_the_sandboxes(make_daemon, tmp_path):
+    """A plain folder stands in for the cgroup, which this machine need not have."""
+    members = tmp_path / "emulator/cgroup.procs"
+    members.parent.mkdir()
+    members.touch()
+    daemon = make_daemon(f"[daemon]\ncgroup = {tmp_path}", accel="emulate")
+    daemon.process = subprocess.Popen(daemon.command)
+    qemu = wait_until(lambda: daemon.emulator_pid, "QEMU to start", PATIENCE_S)
+    wait_until(lambda: members.read_text().split() == [str(qemu)], "QEMU to be moved")
