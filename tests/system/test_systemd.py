@@ -210,7 +210,7 @@ def test_a_shutdown_hibernates_sandboxes(machine, box):
 def test_removal_ends_every_process_and_keeps_the_state(machine, box):
     assert box.info()["state"] == "running"
     assert "left in /var/lib/hutch" in machine.run("dpkg --purge hutch")
-    assert "sandboxes to hibernate: 1" in machine.run("journalctl -b -u hutchd -n 20")
-    assert machine.show("hutchd", "Result") == "success"
+    log = machine.run("journalctl --sync; journalctl -b -u hutchd -n 20")
+    assert "Deactivated successfully" in log.split("sandboxes to hibernate: 1")[1]
     machine.run("test ! -e /sys/fs/cgroup/hutch.slice -a ! -e /run/hutch/hutch.sock")
     machine.run("test ! -e /etc/hutch -a ! -e /usr/share/hutch -a -d /var/lib/hutch")
