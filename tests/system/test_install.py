@@ -82,7 +82,7 @@ SHELLS = {
     ),
     "zsh": (
         "zsh/site-functions/_hutch",
-        """fpath=($SCRIPT:h $fpath); autoload _hutch; _describe() { print -l ${${(P)2}%%:*} }
+        """fpath=($SCRIPT:h $fpath); autoload _hutch; _describe() { print -l -- ${${(P)2}%%:*} }
         words=("${(@s: :)LINE}"); CURRENT=$#words; _hutch""",
     ),
     "fish": (
