@@ -39,6 +39,17 @@ python_tool() {
         "$tools/bin/python" -m "$@"
 }
 
+# The SDK imports packages, which are in the environment of the integration tests.
+mypy() {
+    local packages=() environment
+    if [[ $* == *src/sdk/python/* ]]; then
+        environment=$(tests/integrations/env/path.sh python) || return
+        packages=(--python-executable "$environment/bin/python")
+    fi
+    python_tool mypy --strict --config-file=scripts/lint/mypy.ini --no-warn-unused-configs \
+        --no-error-summary --cache-dir=build/lint/mypy "${packages[@]}" "$@"
+}
+
 eslint() {
     local tools
     tools=$(guest/cached.sh node-tools "" scripts/lint/node-tools.sh) &&
@@ -61,7 +72,7 @@ run() {
     includes) scripts/lint/includes.sh "${@:2}" ;;
     shellcheck) shellcheck --external-sources "${@:2}" ;;
     ruff) python_tool ruff check --quiet "${@:2}" && python_tool ruff format --quiet --diff "${@:2}" ;;
-    mypy) python_tool mypy --strict --no-error-summary --cache-dir=build/lint/mypy "${@:2}" ;;
+    mypy) mypy "${@:2}" ;;
     eslint) eslint --config scripts/lint/eslint.config.cjs --max-warnings=0 "${@:2}" ;;
     esac
 }

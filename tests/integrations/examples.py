@@ -1,13 +1,14 @@
 """The examples in the README and the docs."""
 
 import re
+import types
 
 import pytest
 from support import REPOSITORY
 
 
 def blocks(page, language):
-    """Values for `parametrize`: the page's fenced blocks in one language, named by their headings."""
+    """For `parametrize`: the page's fenced blocks in one language, named by their headings."""
     found = []
     heading = page
     pattern = r"^#+ ([^\n]+)$|^```(\w*)\n(.*?)^```$"
@@ -18,3 +19,11 @@ def blocks(page, language):
             found.append(pytest.param(match[3], id=heading))
     assert found, f"{page} has no examples in {language}"
     return found
+
+
+def load(page, heading):
+    """Runs the Python example under a heading, and returns what it defines."""
+    (code,) = (block.values[0] for block in blocks(page, "python") if block.id == heading)
+    names = {}
+    exec(compile(code, page, "exec"), names)
+    return types.SimpleNamespace(**names)

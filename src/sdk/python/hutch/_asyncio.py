@@ -5,9 +5,7 @@ from __future__ import annotations
 import asyncio
 import socket
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from typing import IO, TypeVar
-
-from typing_extensions import TypeAlias
+from typing import IO, TypeAlias, TypeVar
 
 from ._wire import CHUNK_BYTES
 

@@ -6,9 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, TypeVar
-
-from typing_extensions import TypeAlias
+from typing import IO, TypeAlias, TypeVar
 
 from ._wire import CHUNK_BYTES
 

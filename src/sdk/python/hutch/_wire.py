@@ -63,8 +63,8 @@ def encode_query(query: Mapping[str, object]) -> str:
     return "?" + "&".join(pairs) if pairs else ""
 
 
-def as_bytes(data: str | bytes) -> bytes:
-    return data.encode() if isinstance(data, str) else data
+def as_bytes(data: str | bytes | bytearray | memoryview) -> bytes:
+    return data.encode() if isinstance(data, str) else bytes(data)
 
 
 _CONVERSIONS: dict[object, Callable[[Any], object]] = {

@@ -330,7 +330,7 @@ class Image:
 @dataclass(frozen=True)
 class Progress:
     done_bytes: int
-    total_bytes: int | None
+    total_bytes: int
 
 
 @dataclass(frozen=True)
@@ -343,13 +343,26 @@ class Pushed:
 
 @dataclass(frozen=True)
 class BuildEvent:
-    type: Literal["status", "step", "cached", "output"]
+    """What its type does not have is None."""
+
+    type: Literal["status", "step", "cached", "output", "denied"]
     message: str | None
     stage: int | None
+    stages: int | None
     number: int | None
     count: int | None
+    line: int | None
     instruction: str | None
     text: str | None
+    denied: list[str] | None
+    would_allow: list[str] | None
+
+
+@dataclass(frozen=True)
+class BuildCache:
+    size_bytes: int
+    used_at: datetime | None
+    expires_at: datetime | None
 
 
 # ---- The daemon
@@ -396,11 +409,13 @@ class Info:
     error: str | None
     started_at: datetime
     kernel: str
+    cpu_model: str
     protections: list[str]
     missing_protections: list[dict[str, str]]
     capacity: dict[str, int]
     defaults: dict[str, Any]
     network: dict[str, Any]
+    users: dict[str, bool]
     limits: dict[str, int]
 
 
@@ -415,6 +430,7 @@ class OwnerUsage:
 
 @dataclass(frozen=True)
 class Usage:
+    owner: str
     admin: bool
     owners: list[OwnerUsage]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, TypeAlias, TypedDict
 
-from typing_extensions import NotRequired, Required, TypeAlias
+from typing_extensions import NotRequired, Required
 
 from .models import Checkpoint
 
@@ -43,6 +43,7 @@ class RegistryAuth(TypedDict, total=False):
     username: str
     password: str
     identity_token: str
+    server: str
 
 
 class ForkOptions(TypedDict, total=False):

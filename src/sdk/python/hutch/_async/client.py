@@ -6,7 +6,7 @@ import base64
 import builtins
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from typing_extensions import Self, Unpack
 
@@ -203,9 +203,8 @@ class AsyncImages(AsyncPublishable[models.Image]):
             )
         return decode(models.Image, (await _follow(reply, models.BuildEvent, on_event))["image"])
 
-    async def build_cache(self) -> dict[str, Any]:
-        described: Json = await self._transport.call("GET", "/v1/build-cache")
-        return described
+    async def build_cache(self) -> models.BuildCache:
+        return decode(models.BuildCache, await self._transport.call("GET", "/v1/build-cache"))
 
     async def clear_build_cache(self) -> None:
         await self._transport.call("DELETE", "/v1/build-cache")

@@ -12,7 +12,7 @@ from typing import IO, Any
 from .. import _asyncio as runtime
 from .. import _tar
 from .._wire import Json, decode
-from ..errors import NotFoundError, TooLargeError
+from ..errors import InvalidRequestError, NotFoundError, TooLargeError
 from ..models import FileEvent, FileInfo
 from ..options import GuestPath, LocalPath
 from .route import AsyncRoute
@@ -92,6 +92,14 @@ class AsyncFiles:
             await self._route.call("GET", "")
             return False
         return True
+
+    async def is_directory(self, path: GuestPath) -> bool:
+        """False also for a path that leads nowhere."""
+        try:
+            return (await self.stat(path, follow=True)).type == "directory"
+        except (InvalidRequestError, NotFoundError):
+            await self._route.call("GET", "")
+            return False
 
     async def list(self, path: GuestPath = ".", *, depth: int = 1) -> builtins.list[FileInfo]:
         listing = await self._call("GET", "/list", path, depth=depth)

@@ -34,7 +34,7 @@ class AsyncRoute:
         if self.info:
             return self.info
         request = Request(
-            fields=self._fields | {"lease": lease}, headers={"Idempotency-Key": idempotency_key}
+            fields={"lease": lease} | self._fields, headers={"Idempotency-Key": idempotency_key}
         )
         async with self._making:
             return self.info or self.note(

@@ -165,9 +165,9 @@ class AsyncSandbox:
         """Starts it again after a crash."""
         return await self._change("POST", "/restart", {"from": source})
 
-    async def upgrade(self) -> models.SandboxInfo:
-        """Moves it, with its processes, onto the VMM that is installed now."""
-        return await self._change("POST", "/upgrade", {})
+    async def upgrade(self, *, force: bool = False) -> models.SandboxInfo:
+        """Moves it onto the VMM that is installed now. With `force`, open requests to it fail."""
+        return await self._change("POST", "/upgrade", {"force": force})
 
     # ---- Commands and cells
 
@@ -278,9 +278,13 @@ class AsyncSandbox:
             fork._join(self._block)
         return forks
 
-    async def commit(self, name: str, **options: Unpack[CommitOptions]) -> models.Image:
+    async def commit(
+        self, name: str, *, idempotency_key: str | None = None, **options: Unpack[CommitOptions]
+    ) -> models.Image:
         """Makes an image of its files."""
-        made = await self._route.call("POST", "/commit", fields={"name": name, **options})
+        headers = {"Idempotency-Key": idempotency_key}
+        fields = {"name": name, **options}
+        made = await self._route.call("POST", "/commit", fields=fields, headers=headers)
         return decode(models.Image, made)
 
     # ---- Network

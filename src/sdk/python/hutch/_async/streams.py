@@ -88,7 +88,7 @@ class AsyncByteStream(AsyncStream[bytes]):
 
 
 class AsyncEventStream(AsyncStream[T]):
-    """JSON lines up to one of the type `final`. `convert` gives the items for each, that one too."""
+    """JSON lines up to one of the type `final`. `convert` gives the items for each of them."""
 
     def __init__(self, opener: Opener, final: str, convert: Callable[[Json], Iterable[T]]) -> None:
         super().__init__(opener)

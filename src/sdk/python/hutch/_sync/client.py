@@ -9,7 +9,7 @@ import base64
 import builtins
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from typing_extensions import Self, Unpack
 
@@ -206,9 +206,8 @@ class Images(Publishable[models.Image]):
             )
         return decode(models.Image, (_follow(reply, models.BuildEvent, on_event))["image"])
 
-    def build_cache(self) -> dict[str, Any]:
-        described: Json = self._transport.call("GET", "/v1/build-cache")
-        return described
+    def build_cache(self) -> models.BuildCache:
+        return decode(models.BuildCache, self._transport.call("GET", "/v1/build-cache"))
 
     def clear_build_cache(self) -> None:
         self._transport.call("DELETE", "/v1/build-cache")

@@ -15,7 +15,7 @@ from typing import IO, Any
 from .. import _blocking as runtime
 from .. import _tar
 from .._wire import Json, decode
-from ..errors import NotFoundError, TooLargeError
+from ..errors import InvalidRequestError, NotFoundError, TooLargeError
 from ..models import FileEvent, FileInfo
 from ..options import GuestPath, LocalPath
 from .route import Route
@@ -95,6 +95,14 @@ class Files:
             self._route.call("GET", "")
             return False
         return True
+
+    def is_directory(self, path: GuestPath) -> bool:
+        """False also for a path that leads nowhere."""
+        try:
+            return (self.stat(path, follow=True)).type == "directory"
+        except (InvalidRequestError, NotFoundError):
+            self._route.call("GET", "")
+            return False
 
     def list(self, path: GuestPath = ".", *, depth: int = 1) -> builtins.list[FileInfo]:
         listing = self._call("GET", "/list", path, depth=depth)

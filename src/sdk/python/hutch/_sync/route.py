@@ -37,7 +37,7 @@ class Route:
         if self.info:
             return self.info
         request = Request(
-            fields=self._fields | {"lease": lease}, headers={"Idempotency-Key": idempotency_key}
+            fields={"lease": lease} | self._fields, headers={"Idempotency-Key": idempotency_key}
         )
         with self._making:
             return self.info or self.note(

@@ -168,9 +168,9 @@ class Sandbox:
         """Starts it again after a crash."""
         return self._change("POST", "/restart", {"from": source})
 
-    def upgrade(self) -> models.SandboxInfo:
-        """Moves it, with its processes, onto the VMM that is installed now."""
-        return self._change("POST", "/upgrade", {})
+    def upgrade(self, *, force: bool = False) -> models.SandboxInfo:
+        """Moves it onto the VMM that is installed now. With `force`, open requests to it fail."""
+        return self._change("POST", "/upgrade", {"force": force})
 
     # ---- Commands and cells
 
@@ -281,9 +281,13 @@ class Sandbox:
             fork._join(self._block)
         return forks
 
-    def commit(self, name: str, **options: Unpack[CommitOptions]) -> models.Image:
+    def commit(
+        self, name: str, *, idempotency_key: str | None = None, **options: Unpack[CommitOptions]
+    ) -> models.Image:
         """Makes an image of its files."""
-        made = self._route.call("POST", "/commit", fields={"name": name, **options})
+        headers = {"Idempotency-Key": idempotency_key}
+        fields = {"name": name, **options}
+        made = self._route.call("POST", "/commit", fields=fields, headers=headers)
         return decode(models.Image, made)
 
     # ---- Network

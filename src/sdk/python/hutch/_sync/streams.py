@@ -91,7 +91,7 @@ class ByteStream(Stream[bytes]):
 
 
 class EventStream(Stream[T]):
-    """JSON lines up to one of the type `final`. `convert` gives the items for each, that one too."""
+    """JSON lines up to one of the type `final`. `convert` gives the items for each of them."""
 
     def __init__(self, opener: Opener, final: str, convert: Callable[[Json], Iterable[T]]) -> None:
         super().__init__(opener)

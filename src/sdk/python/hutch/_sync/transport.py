@@ -200,19 +200,18 @@ class Transport:
         self, connection: Connection, method: str, route: str, request: Request
     ) -> None:
         def head(framing: str, value: str) -> h11.Request:
-            headers = {"Host": "hutch", "Hutch-Owner": self._owner, **request.get("headers", {})}
-            given = [(name, text.encode()) for name, text in headers.items() if text is not None]
+            headers = {"Host": "hutch", "Hutch-Owner": self._owner, framing: value}
+            headers.update(request.get("headers", {}))
+            given = [(k.encode(), text.encode()) for k, text in headers.items() if text is not None]
             target = route + encode_query(request.get("query", {}))
             try:
-                return h11.Request(
-                    method=method, target=target, headers=[*given, (framing, value.encode())]
-                )
+                return h11.Request(method=method, target=target, headers=given)
             except h11.LocalProtocolError as error:
                 raise errors.InvalidRequestError(f"the request cannot be sent: {error}") from None
 
         body = encode_json(request["fields"]) if "fields" in request else request.get("body", b"")
         if isinstance(body, (str, bytes, bytearray, memoryview)):
-            data = bytes(as_bytes(body))
+            data = as_bytes(body)
             start = head("Content-Length", str(len(data)))
             connection.send(start, h11.Data(data=data), h11.EndOfMessage())
         elif connection.send(head("Transfer-Encoding", "chunked")):

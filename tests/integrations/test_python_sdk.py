@@ -1,0 +1,199 @@
+"""The Python SDK on real guests."""
+
+import asyncio
+import hashlib
+import io
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from support import wait_until
+
+import hutch as sdk
+
+pytestmark = pytest.mark.usefixtures("daemon")
+
+
+@pytest.fixture
+def box(daemon):
+    with sdk.Sandbox() as sandbox:
+        yield sandbox
+
+
+def ids(api):
+    return {described["id"] for described in api.list("sandboxes")}
+
+
+def test_a_command_gives_text_exact_bytes_and_how_it_ended(box):
+    result = box.exec("cat; echo $A >&2; exit 3", stdin=b"\xffa", env={"A": "é"})
+    assert (result.stdout, result.stdout_bytes, result.stderr) == ("\ufffda", b"\xffa", "é\n")
+    assert (result.exit_code, result.ok) == (3, False)
+    assert box.exec(["echo", "$A; b"], check=True).stdout == "$A; b\n"
+    with pytest.raises(sdk.CommandError, match="timed out"):
+        box.exec(["sleep", "100"], timeout_s=0.1, check=True)
+    with pytest.raises(sdk.InvalidRequestError, match="timeout"):
+        box.exec("true", timeout=1)
+
+
+async def test_large_input_and_output_flow_at_once(box):
+    data = os.urandom(1500_000)
+    assert box.exec(["cat"], stdin=data, max_output_bytes=len(data)).stdout_bytes == data
+    same = await sdk.AsyncSandbox.get(box.id)
+    result = await same.exec(["cat"], stdin=io.BytesIO(data))
+    assert result.truncated and result.stdout_bytes == data[: 1 << 20]
+    assert (await same.exec(["head", "-c1"], stdin=data)).stdout_bytes == data[:1]
+
+
+def test_a_stream_is_live_and_leaving_it_kills_the_command(box):
+    with box.exec_stream(["cat"], open_stdin=True) as stream:
+        stream.process.write("first")
+        assert next(stream).text == "first"
+    assert stream.process.wait().signal == 9
+
+    with box.exec_stream(["stty", "size"], terminal=sdk.Terminal(30, 100)) as stream:
+        assert "".join(piece.text for piece in stream) == "30 100\r\n"
+    assert stream.result.ok
+
+
+def test_a_process_is_read_from_an_offset_and_carries_on_in_a_fork(box):
+    process = box.start(["cat"], open_stdin=True, log_limit_bytes=8)
+    process.write("0123456789")
+    wait_until(lambda: process.refresh().stdout_bytes == 10)
+    gap, *rest = process.output(follow=False)
+    assert (gap.lost_bytes, "".join(piece.text for piece in rest)) == (2, "23456789")
+
+    copy = box.fork()[0].process(process.id)
+    copy.write("more", close=True)
+    assert [piece.text for piece in copy.output(stdout_offset=rest[-1].next_offset)] == ["more"]
+    assert process.wait(timeout_s=0.01).running
+    process.kill()
+    assert process.wait().exit_code == 137
+
+
+def test_files(box):
+    odd = b"new/a+b &\xff"
+    with box.files.watch(".") as changes:
+        assert box.files.write(odd, iter([b"ab", b"", b"cd"]), mode=0o600).mode == 0o600
+        assert next(changes).type == "created"
+    (listed,) = box.files.list("new")
+    assert box.files.read(listed.path_bytes, offset=1, length=2) == b"bc"
+    with pytest.raises(sdk.PermissionDeniedError):
+        box.files.as_user("nobody").write("/etc/big", bytes(4 << 20))
+    box.files.move(odd, "moved")
+    box.files.write("moved", "é", append=True)
+    assert box.files.read_text("moved") == "abcdé" and not box.files.exists(odd)
+    assert "+abcdé" in box.diff("/workspace").patch
+    box.remove()
+    with pytest.raises(sdk.NotFoundError):
+        box.files.exists("moved")
+
+
+def test_a_tree_survives_the_way_in_and_out(box, tmp_path):
+    tree, copy = tmp_path / "tree", tmp_path / "copy"
+    (tree / "empty").mkdir(parents=True)
+    (tree / "run é").write_text("#!/bin/sh\necho ran")
+    (tree / "run é").chmod(0o755)
+    (tree / "link").symlink_to("run é")
+    os.link(tree / "run é", tree / "same")
+    box.files.upload(tree, "project")
+    box.files.upload(tree / "same", "alone")
+    assert box.exec("project/link; ./alone").stdout == "ran\nran\n"
+    box.files.download("project", copy)
+    box.files.download("alone", tmp_path / "deep/alone")
+    subprocess.run(["diff", "-r", "--no-dereference", tree, copy], check=True)
+    assert os.access(copy / "same", os.X_OK) and os.access(tmp_path / "deep/alone", os.X_OK)
+
+
+def test_cells_ports_and_saved_state(box):
+    serve = """
+import hashlib, socket, threading
+listener = socket.create_server(("127.0.0.1", 8000))
+def serve():
+    peer, _ = listener.accept()
+    peer.sendall(hashlib.md5(peer.makefile("rb").read()).digest())
+threading.Thread(target=serve).start()
+x = 1
+"""
+    assert box.run_code(serve).ok
+    saved = box.checkpoint("saved")
+    with box.connect(8000) as port:
+        port.sendall(b"data")
+        port.shutdown(socket.SHUT_WR)
+        assert port.recv(16, socket.MSG_WAITALL) == hashlib.md5(b"data").digest()
+
+    stream = box.run_code_stream("x = 2; print(end='a'); x")
+    items = {type(item): item.text for item in stream}
+    assert items == {sdk.Output: "a", sdk.CellValue: "2"} and stream.result.ok
+    assert box.run_code("1 / 0").error.name == "ZeroDivisionError"
+    box.rollback(saved)
+    assert box.hibernate().state == "hibernated"
+    assert box.run_code("x").text == "1"
+    assert sdk.Client().checkpoints.list(sandbox=box.id) == [saved]
+    types = [event.type for event in box.events()]
+    assert types.index("checkpoint") < types.index("rollback") < types.index("hibernated")
+
+
+def test_a_block_takes_its_forks_with_it_unless_they_are_kept(api):
+    lasting = sdk.Sandbox()
+    with pytest.raises(KeyError), sdk.Sandbox(name="parent") as parent:
+        with parent.fork(2) as (kept, _):
+            kept.keep()
+        assert ids(api) == {parent.id, kept.id}
+        child = parent.fork()[0]
+        child.fork()
+        child.remove()
+        assert lasting.info.lease is None
+        raise KeyError
+    assert ids(api) == {kept.id, lasting.id}
+    with sdk.Sandbox.get(kept.id) as again:
+        assert again.info.lease
+    assert ids(api) == {lasting.id}
+
+
+@pytest.mark.parametrize("block", ["with hutch.Sandbox()", "async with hutch.AsyncSandbox()"])
+def test_a_killed_client_leaves_no_sandbox(api, block):
+    script = f"""
+import asyncio, hutch
+async def main():
+    {block} as box:
+        forks = box.fork()
+        asyncio.iscoroutine(forks) and await forks
+        print(flush=True)
+        await asyncio.sleep(1000)
+asyncio.run(main())
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as client:
+        try:
+            client.stdout.readline()
+            assert len(ids(api)) == 2
+        finally:
+            client.kill()
+    wait_until(lambda: not ids(api))
+
+
+async def test_asyncio_runs_commands_side_by_side_and_can_cancel_one(api):
+    async with sdk.AsyncSandbox() as box:
+        await box.exec(["mkfifo", "pipe"], check=True)
+        read, _ = await asyncio.gather(box.exec("cat pipe"), box.exec("echo met >pipe"))
+        assert read.stdout == "met\n"
+
+        async with box.events(follow=True) as events:
+            task = asyncio.create_task(box.exec(["sleep", "1000"]))
+            async for event in events:
+                if event.details.get("argv") == ["sleep", "1000"]:
+                    break
+        task.cancel()
+        assert (await (await box.process(event.details["process"])).wait()).signal == 9
+        async with await box.fork(2) as forks:
+            assert {(await fork.refresh()).parent for fork in forks} == {box.id}
+    assert not ids(api)
+
+
+@pytest.mark.long
+def test_a_block_outlasts_a_restart_of_the_daemon(daemon, box):
+    process = box.start("sleep 65")  # longer than the daemon waits for a lease
+    daemon.restart()
+    assert process.wait().exit_code == 0
+    assert box.refresh().lease
