@@ -31,7 +31,7 @@ packages_for() {
     case $1 in
     build) echo "${build[@]}" ;;
     test) echo "${build[@]}" "${testing[@]}" ;;
-    integrations) echo "${build[@]}" "${testing[@]}" python3-venv ;;
+    integrations) echo "${build[@]}" "${testing[@]}" iproute2 python3-venv ;;
     lint) echo "${compile[@]}" libcmocka-dev "${clang[@]}" shellcheck python3-venv ;;
     bench) echo "${build[@]}" crun runc runsc socat time umoci python3-{pytest,yaml,jsonschema} ;;
     deb) echo "${build[@]}" dpkg-dev ;;
