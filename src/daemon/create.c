@@ -133,10 +133,12 @@ struct sandbox *sandbox_create(struct daemon *daemon, const struct caller *calle
     };
     struct sandbox_settings settings = sandbox_change_apply(change, &defaults);
     AUTO_SOURCE struct source source = {0};
+    AUTO_RESERVATION struct reservation reservation = {0};
 
     /* Admitted twice: at once, to refuse quickly, and again when nothing can come between. */
     if (source_resolve(&source, daemon, caller, request, err) < 0 ||
         admit(daemon, caller->owner, &settings, &source.shape, 1, err) < 0 ||
+        quota_reserve_sandbox(&reservation, daemon, caller->owner, &source.shape, err) < 0 ||
         approve(daemon, caller, &source, change, err) < 0 ||
         source_prepare(&source, daemon, err) < 0)
         return NULL;
@@ -145,6 +147,7 @@ struct sandbox *sandbox_create(struct daemon *daemon, const struct caller *calle
         source.disk_only ? NULL : pools_take(daemon, caller->owner, source.checkpoint);
     AUTO_JSON json_object *env = env_for(&source, change);
     settings.env = env;
+    quota_release(&reservation);
     if (admit(daemon, caller->owner, &settings, &source.shape, 1, err) < 0)
         return NULL;
 

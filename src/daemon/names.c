@@ -7,8 +7,8 @@
 
 enum rank {
     NO_MATCH,
+    OTHERS_NAME, /* only for a better message */
     ID_PREFIX,
-    OTHERS_NAME,
     PUBLISHED_NAME,
     OWN_NAME,
     WHOLE_ID
@@ -64,13 +64,15 @@ void *search_result(const struct search *search, const char *kind, const char *l
     if (!search->best)
         error_set(err, ERROR_NOT_FOUND, "%s \"%.80s\" not found; see \"%s\"", kind,
                   search->reference, listing);
-    else if (search->ambiguous && search->rank == OTHERS_NAME)
-        error_set(err, ERROR_INVALID,
-                  "more than one owner has a %s named \"%.80s\"; say whose, as in \"hutch --owner "
-                  "user:NAME\"",
+    else if (search->rank == OTHERS_NAME)
+        error_set(err, ERROR_NOT_FOUND,
+                  "you have no %s \"%.80s\", but another owner has; say whose, as in \"hutch "
+                  "--owner user:NAME\"",
                   kind, search->reference);
     else if (search->ambiguous)
         error_set(err, ERROR_INVALID, "more than one %s matches \"%.80s\"; give more of its id",
                   kind, search->reference);
-    return search->ambiguous ? NULL : search->best;
+    else
+        return search->best;
+    return NULL;
 }

@@ -8,7 +8,8 @@ int name_check(const char *kind, const char *name, struct error *err);
 
 /*
  * Finds the one object that a reference means. In order of preference it is an id, a name of the
- * caller's own, a published name, another's name that the caller may see, or the start of an id.
+ * caller's own, a published name, or the start of an id. Even for an admin it is never another's
+ * name, or any user could catch what an admin sends to a name that is mistyped or gone.
  */
 struct search {
     const struct caller *caller;

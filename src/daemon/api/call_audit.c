@@ -20,7 +20,7 @@ static bool is_worth_a_record(const struct call *call, const struct route *route
            (owner != call->caller.uid || !call->sandbox);
 }
 
-/* Neither the body nor the rest of the query, which may hold secrets. */
+/* The rest of the query and the body may hold secrets. */
 void call_audit(const struct call *call, const struct route *route, const struct error *failure)
 {
     if (!audit_is_on(call->daemon) || !is_worth_a_record(call, route, failure))
@@ -35,6 +35,7 @@ void call_audit(const struct call *call, const struct route *route, const struct
     json_put_string(request, "route", path);
     json_put_string(request, "path", call_query(call, "path"));
     json_put_string(request, "name", call_query(call, "name"));
+    json_put_string(request, "reference", json_get_string(call->body, "reference"));
     json_put_string(record, "error", failure ? error_code_name(failure->code) : NULL);
     audit_put_request(record, request);
     audit_note(call->daemon, record);

@@ -137,6 +137,13 @@ void quota_release(struct reservation *reservation)
     *reservation = (struct reservation){0};
 }
 
+int quota_reserve_sandbox(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                          const struct shape *shape, struct error *err)
+{
+    add_shape(reservation->amounts, shape, 1, true);
+    return reserve(reservation, daemon, owner, err);
+}
+
 int quota_reserve_wake(struct reservation *reservation, const struct sandbox *sandbox,
                        struct error *err)
 {

@@ -22,6 +22,10 @@ struct reservation {
 #define AUTO_RESERVATION AUTO(quota_release)
 void quota_release(struct reservation *reservation);
 
+/* For a create that may first have to wait for approval, and for its template to boot. */
+int quota_reserve_sandbox(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                          const struct shape *shape, struct error *err);
+
 /* For giving a sandbox a machine. One that is awake needs nothing more. */
 int quota_reserve_wake(struct reservation *reservation, const struct sandbox *sandbox,
                        struct error *err);

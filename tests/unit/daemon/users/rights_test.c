@@ -96,15 +96,15 @@ static const owner_id *find_among(const owner_id *owners, size_t count)
     return search_result(&search, "pool", "list", &err);
 }
 
-static void a_name_is_ones_own_before_a_published_one_before_anothers(void)
+static void a_name_is_ones_own_or_a_published_one_and_never_anothers(void)
 {
     static const owner_id owners[] = {OWNER_GROUP + TEAM, ADA, OWNER_EVERYONE, BOB};
 
     caller = (struct caller){.owner = BOB, .admin = true};
     assert_ptr_equal(find_among(owners, 4), &owners[3]);
     assert_ptr_equal(find_among(owners, 3), &owners[2]);
-    assert_null(find_among(owners, 2));
-    assert_error(&err, ERROR_INVALID, "more than one owner");
+    assert_null(find_among(owners, 1));
+    assert_error(&err, ERROR_NOT_FOUND, "another owner has");
     caller.admin = false;
     assert_null(find_among(owners, 2));
     assert_error(&err, ERROR_NOT_FOUND, "not found");
@@ -233,7 +233,7 @@ int main(void)
         IN_FIBER(a_user_acts_for_itself_or_one_of_its_groups),
         IN_FIBER(a_group_is_no_way_around_a_quota),
         IN_FIBER(admins_see_all_until_they_name_an_owner),
-        IN_FIBER(a_name_is_ones_own_before_a_published_one_before_anothers),
+        IN_FIBER(a_name_is_ones_own_or_a_published_one_and_never_anothers),
         IN_FIBER(a_quota_refuses_exactly_what_would_pass_it),
         IN_FIBER(totals_stop_at_the_top_and_outlast_the_daemon),
     };
