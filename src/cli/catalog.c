@@ -57,7 +57,8 @@ static const struct section watching = {
 
 static const struct section sharing = {
     "Sharing a daemon",
-    (const struct command *const[]){&command_usage, &command_checkpoints_publish,
+    (const struct command *const[]){&command_usage, &command_image_publish,
+                                    &command_image_unpublish, &command_checkpoints_publish,
                                     &command_checkpoints_unpublish, &command_pool_publish,
                                     &command_pool_unpublish, NULL},
 };

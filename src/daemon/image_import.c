@@ -14,6 +14,7 @@
 #include "base/unix.h"
 #include "daemon/images.h"
 #include "daemon/turns.h"
+#include "daemon/users/quota.h"
 #include "daemon/workspace/untrusted_json.h"
 #include "jail/spawn.h"
 #include "store/images.h"
@@ -182,7 +183,7 @@ json_object *image_import(struct daemon *daemon, const struct image_import *impo
                           struct error *err)
 {
     AUTO_FREE char *name = image_name_parse(import->name, err);
-    if (!name)
+    if (!name || quota_check_image(daemon, import->owner, name, err) < 0)
         return NULL;
 
     AUTO_TURN struct turn *turn = turn_take(import->owner, NULL);

@@ -9,6 +9,7 @@
 #include "base/reference.h"
 #include "base/text.h"
 #include "daemon/templates.h"
+#include "daemon/users/quota.h"
 #include "store/images.h"
 
 enum {
@@ -252,7 +253,6 @@ struct census {
     const char *id;
     owner_id owner;
     uint64_t count;
-    uint64_t bytes;
 };
 
 static void count_record(const struct record *record, void *context)
@@ -260,10 +260,8 @@ static void count_record(const struct record *record, void *context)
     struct census *census = context;
     const char *id = json_get_string(record->value, "id");
 
-    if (census->id ? id && strcmp(id, census->id) == 0 : record->owner == census->owner) {
+    if (census->id ? id && strcmp(id, census->id) == 0 : record->owner == census->owner)
         census->count++;
-        census->bytes += (uint64_t)json_get_int(record->value, "size_bytes");
-    }
 }
 
 static struct census count_records(struct daemon *daemon, struct census census)
@@ -272,12 +270,9 @@ static struct census count_records(struct daemon *daemon, struct census census)
     return census;
 }
 
-void images_count(struct daemon *daemon, owner_id owner, uint64_t *count, uint64_t *bytes)
+uint64_t images_count(struct daemon *daemon, owner_id owner)
 {
-    struct census census = count_records(daemon, (struct census){.owner = owner});
-
-    *count = census.count;
-    *bytes = census.bytes;
+    return count_records(daemon, (struct census){.owner = owner}).count;
 }
 
 bool images_have_id(struct daemon *daemon, const char *id)
@@ -305,7 +300,7 @@ static int check_new(struct daemon *daemon, owner_id owner, json_object *image, 
         return error_set(err, ERROR_TOO_LARGE, "the image's config is over the limit of %d KiB",
                          (int)(MAX_CONFIG_SIZE / KIB));
     if (!store_record(daemon->store, STORE_IMAGE_KIND, owner, name) &&
-        count_records(daemon, (struct census){.owner = owner}).count >= MAX_IMAGES_OF_AN_OWNER)
+        images_count(daemon, owner) >= MAX_IMAGES_OF_AN_OWNER)
         return error_set(err, ERROR_CAPACITY, "an owner may have %d images; remove some",
                          MAX_IMAGES_OF_AN_OWNER);
     return 0;
@@ -322,9 +317,12 @@ json_object *image_put(struct daemon *daemon, owner_id owner, json_object *image
                                   .owner = owner,
                                   .key = json_get_string(image, "name"),
                                   .value = value};
+    AUTO_RESERVATION struct reservation reservation = {0};
     uint64_t size;
 
-    if (fd < 0 || fd_size(fd, &size, err) < 0 || check_new(daemon, owner, image, err) < 0)
+    if (fd < 0 || fd_size(fd, &size, err) < 0 ||
+        quota_reserve_image(&reservation, daemon, owner, record.key, err) < 0 ||
+        check_new(daemon, owner, image, err) < 0)
         return NULL;
     json_put_string(value, "id", image_id(image).text);
     json_put_string(value, "digest", digest);

@@ -55,8 +55,7 @@ json_object *image_put(struct daemon *daemon, owner_id owner, json_object *image
 json_object *image_move(struct daemon *daemon, const char *name, owner_id from, owner_id to,
                         struct error *err);
 
-/* How many images an owner has, and their sizes in all. */
-void images_count(struct daemon *daemon, owner_id owner, uint64_t *count, uint64_t *bytes);
+uint64_t images_count(struct daemon *daemon, owner_id owner);
 
 /* `name` is as a view has it. Sandboxes and checkpoints that were made of the image go on working.
  */

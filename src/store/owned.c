@@ -54,6 +54,13 @@ int64_t store_owned_bytes(struct store *store, owner_id owner, const char *commo
     TAILQ_FOREACH (checkpoint, &store->checkpoints, link)
         if (checkpoint->owner == owner)
             include(files, &stored(checkpoint)->set);
+    TAILQ_FOREACH (entry, &store->records, link)
+        if (entry->image && entry->record.owner == owner && !entry->image->shipped)
+            json_put(files, entry->image->name, NULL);
+
+    TAILQ_FOREACH (entry, &store->records, link)
+        if (entry->image && entry->record.owner == OWNER_EVERYONE)
+            json_object_object_del(files, entry->image->name);
     TAILQ_FOREACH (checkpoint, &store->checkpoints, link)
         if (checkpoint->owner == OWNER_EVERYONE)
             leave_out(files, &stored(checkpoint)->set, AT_IMAGE);

@@ -4,7 +4,7 @@
 #include "store/store.h"
 
 /*
- * The space that the layers and images of an owner's checkpoints take, kept or not, each counted
+ * The space that an owner's images and checkpoints take, kept or not, with each file counted
  * once. Left out are shipped images, all that is published, and the layers of checkpoints that
  * records of `common_kind` hold.
  */

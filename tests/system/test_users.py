@@ -7,12 +7,12 @@ import json
 import os
 import pwd
 import re
-import signal
 import subprocess
 
 import pytest
 from support import REPOSITORY, ApiError, wait_until
 from support.contract import document
+from support.oci import entry, tar
 from support.sites import Sites, connections
 from support.users import User
 
@@ -58,6 +58,11 @@ def config_for(folder):
     """
 
 
+def apply_config(daemon):
+    if daemon.pid:
+        assert "not reloaded" not in daemon.reload()
+
+
 @pytest.fixture(scope="module")
 def site(shared_daemon, tmp_path_factory):
     """Web servers, and a daemon that is set up for sharing, with its files in their folder."""
@@ -65,10 +70,10 @@ def site(shared_daemon, tmp_path_factory):
         (sites.folder / "judge").write_text(JUDGE)
         (sites.folder / "judge").chmod(0o755)
         shared_daemon.configure(sites.config + config_for(sites.folder))
-        shared_daemon.stop(signal.SIGUSR1)
+        apply_config(shared_daemon)
         yield sites
-        shared_daemon.stop(signal.SIGUSR1)
         shared_daemon.configure("")
+        apply_config(shared_daemon)
 
 
 @pytest.fixture
@@ -150,7 +155,7 @@ def test_what_one_user_has_does_not_exist_for_another(ada, bob, admin, daemon):
 
     assert {each["id"] for each in admin.list("sandboxes")} == {hers.id, his.id}
     assert admin.names("secrets") == ["TOKEN"] and "warm" in admin.names("pools")
-    assert "more than one owner" in admin.fails("GET", "/v1/sandboxes/work").message
+    assert "another owner has" in admin.fails("GET", "/v1/sandboxes/work").message
     assert admin.acting_for("user:daemon").get("/v1/sandboxes/work")["id"] == hers.id
     assert re.search(rf"{hers.id} .* user:daemon\n", admin.hutch("ls").stdout)
     assert "OWNER" not in ada.hutch("ls").stdout
@@ -195,6 +200,25 @@ def test_an_admin_publishes_a_checkpoint_and_its_pool_and_takes_them_back(ada, b
     assert admin.names("pools") == ["default", "warm"]
     assert refusal(bob.create, checkpoint=saved["id"]).code == "not_found"
     assert his.read("/tmp/note") == b"for all"
+
+
+def test_images_are_private_until_published_and_count_against_their_owner(user, bob, admin):
+    thrifty = user(THRIFTY)
+    archive = tar(entry("data", os.urandom(1 << 20)))
+    for _ in "added", "replaced":
+        thrifty.post("/v1/images/import", archive, name="tool")
+    assert "quota of images" in thrifty.fails("POST", "/v1/images/import", archive, name="b").message
+    assert thrifty.usage()["current"]["storage_mib"] >= 1
+    assert bob.names("images") == ["default"] and "tool:latest" in admin.names("images")
+    assert refusal(bob.create, image="tool", pull="never").code == "not_found"
+    assert thrifty.fails("POST", "/v1/images/tool/publish").code == "permission_denied"
+
+    admin.hutch("--owner", thrifty.owner, "image", "publish", "tool")
+    assert bob.get("/v1/images/tool")["owner"] == "everyone"
+    assert "is published" in thrifty.fails("DELETE", "/v1/images/tool").message
+    assert {"images": 0, "storage_mib": 0}.items() <= thrifty.usage()["current"].items()
+    admin.hutch("image", "unpublish", "tool")
+    assert bob.names("images") == ["default"]
 
 
 def test_a_quota_holds_one_owner_back_and_nobody_else(user, bob):
@@ -325,6 +349,26 @@ def test_a_daemon_that_cannot_keep_the_policy_does_not_start(
 
 
 @pytest.mark.long
+def test_a_reload_narrows_running_sandboxes_and_closes_the_socket_again(bob, daemon, site):
+    sandbox = bob.create(network={"allow": ["www.site.test"]})
+    saved = sandbox.checkpoint()
+    assert sandbox.run("curl -sf http://www.site.test/hello") == "hello"
+
+    tight = f"[quota {bob.owner}]\nsandboxes = 0\ncpus = 0\nceiling_deny = www.site.test"
+    daemon.configure(site.config + config_for(site.folder) + tight)
+    apply_config(daemon)
+    assert sandbox.exec("curl -sf http://www.site.test/hello")["denied"] == ["www.site.test"]
+    assert "quota of sandboxes" in refusal(bob.create).message
+    assert sandbox.rollback(saved)["state"] == "running"
+    audited(site, action="configure")
+
+    daemon.configure("")
+    apply_config(daemon)
+    with pytest.raises(PermissionError):
+        bob.get("/v1/info")
+
+
+@pytest.mark.long
 def test_owners_and_totals_outlast_the_daemon(ada, bob, admin, daemon):
     team = ada.acting_for("group:staff")
     sandbox = team.create(name="shared")
@@ -332,8 +376,8 @@ def test_owners_and_totals_outlast_the_daemon(ada, bob, admin, daemon):
     sandbox.checkpoint(name="public")
     team.put("/v1/secrets/TOKEN", {"value": "ours", "hosts": ["other.site.test"]})
     team.put("/v1/pools/warm", {"checkpoint": "public", "size": 0})
-    admin.post("/v1/checkpoints/public/publish")
-    admin.post("/v1/pools/warm/publish")
+    admin.acting_for("group:staff").post("/v1/checkpoints/public/publish")
+    admin.acting_for("group:staff").post("/v1/pools/warm/publish")
     sandbox.run("true")
     before = team.usage()["totals"]
 

@@ -95,8 +95,9 @@ extern const struct command command_doctor;
 extern const struct command command_pool_ls, command_pool_set, command_pool_rm;
 
 /* sharing.c */
-extern const struct command command_usage, command_checkpoints_publish,
-    command_checkpoints_unpublish, command_pool_publish, command_pool_unpublish;
+extern const struct command command_usage, command_image_publish, command_image_unpublish,
+    command_checkpoints_publish, command_checkpoints_unpublish, command_pool_publish,
+    command_pool_unpublish;
 
 /* store.c */
 extern const struct command command_df, command_verify;

@@ -123,6 +123,11 @@ static int move(struct invocation *call, const char *kind, const char *operand, 
     return 0;
 }
 
+static int move_image(struct invocation *call, const char *operand, struct error *err)
+{
+    return move(call, "images", operand, err);
+}
+
 static int move_checkpoint(struct invocation *call, const char *operand, struct error *err)
 {
     return move(call, "checkpoints", operand, err);
@@ -139,6 +144,26 @@ static int move_pool(struct invocation *call, const char *operand, struct error 
     }
 #define TAKING_BACK                                                                                \
     "It becomes yours, or --owner's. Sandboxes that were started from it carry on.\n"
+
+const struct command command_image_publish = {
+    .name = "image publish",
+    .operands = "IMAGE...",
+    .summary = "Let every user start from an image (admins)",
+    .details = "It must be yours, or --owner's. Only admins can then remove it.\n",
+    .example = "hutch image publish python-tools",
+    .syntax = ONE_OR_MORE,
+    .run_each = move_image,
+};
+
+const struct command command_image_unpublish = {
+    .name = "image unpublish",
+    .operands = "IMAGE...",
+    .summary = "Take a published image back (admins)",
+    .details = TAKING_BACK,
+    .example = "hutch image unpublish python-tools",
+    .syntax = ONE_OR_MORE,
+    .run_each = move_image,
+};
 
 const struct command command_checkpoints_publish = {
     .name = "checkpoints publish",

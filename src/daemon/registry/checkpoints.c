@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "daemon/checkpoints.h"
 #include "daemon/turns.h"
+#include "daemon/users/quota.h"
 #include "store/parcels.h"
 
 #define HEAD_TYPE "application/vnd.hutch.checkpoint.head.v1+zstd"
@@ -206,9 +207,11 @@ struct checkpoint *checkpoint_pull(struct daemon *daemon, owner_id owner,
     const struct parcel_source source = {open_parcel, read_parcel, &journey};
     struct registry_session *session = &journey.session;
     AUTO_CHECKPOINT struct checkpoint *checkpoint = NULL;
+    AUTO_RESERVATION struct reservation reservation = {0};
     char pushed_name[NAME_SIZE] = "";
 
     if (checkpoint_check_name(daemon, owner, transfer->name, err) < 0 ||
+        quota_reserve_stored(&reservation, daemon, owner, QUOTA_CHECKPOINTS, err) < 0 ||
         registry_begin(session, daemon, REGISTRY_PULL, transfer->reference, transfer->auth, err) <
             0)
         return NULL;

@@ -11,6 +11,7 @@
 #include "daemon/images.h"
 #include "daemon/registry/checkpoints.h"
 #include "daemon/turns.h"
+#include "daemon/users/quota.h"
 #include "daemon/workspace/untrusted_json.h"
 
 #define CONFIG_TYPE "application/vnd.oci.image.config.v1+json"
@@ -212,6 +213,8 @@ static json_object *fetch(struct registry_session *session, const struct caller 
     const char *known_source = json_get_string(known, "source");
     if (known_source && strcmp(known_source, source) == 0)
         return TAKE(known);
+    if (quota_check_image(session->daemon, caller->owner, name, err) < 0)
+        return NULL;
 
     AUTO_IMPORTER struct importer *importer = feed_importer(session, err);
     const struct registry_watch *watch = &session->watch;

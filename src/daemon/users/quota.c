@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "daemon/checkpoints.h"
+#include "daemon/images.h"
 #include "daemon/templates.h"
+#include "store/images.h"
 #include "store/owned.h"
 
 static const struct {
@@ -58,6 +60,7 @@ static void count_held(struct daemon *daemon, owner_id owner, int64_t held[QUOTA
     TAILQ_FOREACH (sandbox, &daemon->sandboxes, link)
         if (sandbox->owner == owner)
             add_shape(held, &sandbox->shape, 1, is_awake(sandbox));
+    held[QUOTA_IMAGES] += (int64_t)images_count(daemon, owner);
     TAILQ_FOREACH (pool, &daemon->pools, link)
         held[QUOTA_POOLED] += pool->owner == owner ? weight_of_pool(pool->size) : 0;
     TAILQ_FOREACH (checkpoint, store_checkpoints(daemon->store), link)
@@ -163,21 +166,41 @@ int quota_reserve_pool(struct reservation *reservation, struct daemon *daemon, o
     return reserve(reservation, daemon, owner, err);
 }
 
-int quota_reserve_stored(struct reservation *reservation, struct daemon *daemon, owner_id owner,
-                         enum quota_item item, struct error *err)
+static int check_storage(struct daemon *daemon, owner_id owner, struct error *err)
 {
     const struct quota quota = quota_of(daemon, owner);
 
-    if (quota.limits[QUOTA_STORAGE_MIB] != QUOTA_UNLIMITED) {
-        int64_t stored_mib = measure_storage_mib(daemon, owner, err);
+    if (quota.limits[QUOTA_STORAGE_MIB] == QUOTA_UNLIMITED)
+        return 0;
 
-        if (stored_mib < 0)
-            return -1;
-        if (stored_mib >= quota.limits[QUOTA_STORAGE_MIB])
-            return refuse(&quota, QUOTA_STORAGE_MIB, stored_mib, 1, err);
-    }
+    int64_t stored_mib = measure_storage_mib(daemon, owner, err);
+    if (stored_mib >= quota.limits[QUOTA_STORAGE_MIB])
+        return refuse(&quota, QUOTA_STORAGE_MIB, stored_mib, 1, err);
+    return stored_mib < 0 ? -1 : 0;
+}
+
+int quota_reserve_stored(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                         enum quota_item item, struct error *err)
+{
     reservation->amounts[item] = 1;
+    return check_storage(daemon, owner, err) < 0 ? -1 : reserve(reservation, daemon, owner, err);
+}
+
+int quota_reserve_image(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                        const char *name, struct error *err)
+{
+    if (check_storage(daemon, owner, err) < 0)
+        return -1;
+    reservation->amounts[QUOTA_IMAGES] =
+        !store_record(daemon->store, STORE_IMAGE_KIND, owner, name);
     return reserve(reservation, daemon, owner, err);
+}
+
+int quota_check_image(struct daemon *daemon, owner_id owner, const char *name, struct error *err)
+{
+    AUTO_RESERVATION struct reservation reservation = {0};
+
+    return quota_reserve_image(&reservation, daemon, owner, name, err);
 }
 
 int quota_describe(struct daemon *daemon, owner_id owner, json_object *view, struct error *err)

@@ -41,5 +41,10 @@ int quota_reserve_pool(struct reservation *reservation, struct daemon *daemon, o
 int quota_reserve_stored(struct reservation *reservation, struct daemon *daemon, owner_id owner,
                          enum quota_item item, struct error *err);
 
+/* The same for an image, which may replace one of this name. The second is for refusing early. */
+int quota_reserve_image(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                        const char *name, struct error *err);
+int quota_check_image(struct daemon *daemon, owner_id owner, const char *name, struct error *err);
+
 /* Adds "current", "quota" and "ceiling" to an object. It waits. */
 int quota_describe(struct daemon *daemon, owner_id owner, json_object *view, struct error *err);

@@ -6,6 +6,7 @@
 #include "daemon/sandbox.h"
 #include "daemon/users/quota.h"
 #include "daemon/vmm_process.h"
+#include "store/images.h"
 
 enum {
     SAVE_EVERY_MS = 60 * 1000
@@ -84,7 +85,12 @@ void usage_stop(struct daemon *daemon)
     save(daemon);
 }
 
-/* An owner may have a quota, a checkpoint or a pool, and never have run anything. */
+static void open_ledger_of(const struct record *record, void *ledgers)
+{
+    ledger_of(ledgers, record->owner);
+}
+
+/* An owner may have a quota, an image, a checkpoint or a pool, and never have run anything. */
 static void open_ledgers(struct daemon *daemon, const struct caller *caller)
 {
     const struct users_config *config = &daemon->config->users;
@@ -94,6 +100,7 @@ static void open_ledgers(struct daemon *daemon, const struct caller *caller)
     ledger_of(&daemon->ledgers, caller->owner);
     for (size_t i = 0; i < config->quota_count; i++)
         ledger_of(&daemon->ledgers, config->quotas[i].owner);
+    store_records_each(daemon->store, STORE_IMAGE_KIND, open_ledger_of, &daemon->ledgers);
     TAILQ_FOREACH (checkpoint, store_checkpoints(daemon->store), link)
         ledger_of(&daemon->ledgers, checkpoint->owner);
     TAILQ_FOREACH (pool, &daemon->pools, link)
