@@ -207,7 +207,8 @@ def test_images_are_private_until_published_and_count_against_their_owner(user, 
     archive = tar(entry("data", os.urandom(1 << 20)))
     for _ in "added", "replaced":
         thrifty.post("/v1/images/import", archive, name="tool")
-    assert "quota of images" in thrifty.fails("POST", "/v1/images/import", archive, name="b").message
+    error = thrifty.fails("POST", "/v1/images/import", archive, name="b")
+    assert "quota of images" in error.message
     assert thrifty.usage()["current"]["storage_mib"] >= 1
     assert bob.names("images") == ["default"] and "tool:latest" in admin.names("images")
     assert refusal(bob.create, image="tool", pull="never").code == "not_found"
