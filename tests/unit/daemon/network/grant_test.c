@@ -53,6 +53,7 @@ static void configure(const char *lines)
 static void set_up_and_run(void *test)
 {
     config.state_dir = alloc_string(test_folder());
+    config.store_secrets = true;
     hutchd.config = &config;
     outside_open(&hutchd.outside, &config);
     ((void (*)(void))test)();
@@ -99,6 +100,7 @@ static void a_secret_is_stored_privately_and_survives_the_daemon(void)
     assert_true(stat(secrets->folder, &status) == 0 && (status.st_mode & ACCESSPERMS) == 0700);
 
     secrets_free(secrets);
+    config.store_secrets = true;
     hutchd.config = &config;
     outside_open(&hutchd.outside, &config);
 
@@ -119,6 +121,7 @@ static void a_damaged_file_costs_only_its_own_secret(void)
     assert_ok(set(ALICE, "B", VALUE, "[{'host':'b.test'}]"), &err);
     assert_ok(file_write(AT_FDCWD, path, bytes_of_string("{\"name\":\"A\"}"), 0600, &err), &err);
     secrets_free(secrets);
+    config.store_secrets = true;
     hutchd.config = &config;
     outside_open(&hutchd.outside, &config);
     assert_null(secret_find(secrets, ALICE, "A", &err));
