@@ -7,6 +7,7 @@ import json
 import os
 import pwd
 import re
+import signal
 import subprocess
 
 import pytest
@@ -58,11 +59,6 @@ def config_for(folder):
     """
 
 
-def apply_config(daemon):
-    if daemon.pid:
-        assert "not reloaded" not in daemon.reload()
-
-
 @pytest.fixture(scope="module")
 def site(shared_daemon, tmp_path_factory):
     """Web servers, and a daemon that is set up for sharing, with its files in their folder."""
@@ -70,10 +66,10 @@ def site(shared_daemon, tmp_path_factory):
         (sites.folder / "judge").write_text(JUDGE)
         (sites.folder / "judge").chmod(0o755)
         shared_daemon.configure(sites.config + config_for(sites.folder))
-        apply_config(shared_daemon)
+        shared_daemon.stop(signal.SIGUSR1)
         yield sites
+        shared_daemon.stop(signal.SIGUSR1)
         shared_daemon.configure("")
-        apply_config(shared_daemon)
 
 
 @pytest.fixture
@@ -357,14 +353,14 @@ def test_a_reload_narrows_running_sandboxes_and_closes_the_socket_again(bob, dae
 
     tight = f"[quota {bob.owner}]\nsandboxes = 0\ncpus = 0\nceiling_deny = www.site.test"
     daemon.configure(site.config + config_for(site.folder) + tight)
-    apply_config(daemon)
+    assert "not reloaded" not in daemon.reload()
     assert sandbox.exec("curl -sf http://www.site.test/hello")["denied"] == ["www.site.test"]
     assert "quota of sandboxes" in refusal(bob.create).message
     assert sandbox.rollback(saved)["state"] == "running"
     audited(site, action="configure")
 
     daemon.configure("")
-    apply_config(daemon)
+    assert "not reloaded" not in daemon.reload()
     with pytest.raises(PermissionError):
         bob.get("/v1/info")
 
