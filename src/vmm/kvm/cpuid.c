@@ -27,6 +27,7 @@
 #define BITS(first, last) (UINT32_MAX >> (31 - (last)) & UINT32_MAX << (first))
 #define ALL UINT32_MAX
 
+#define VIRTUAL_8086 BIT(1) /* of no use in long mode, and an emulated host lacks it */
 #define TSC_DEADLINE BIT(24)
 #define HYPERVISOR BIT(31)
 #define MULTIPLE_CORES BIT(28)
@@ -139,7 +140,7 @@ static const struct model_part {
         [ECX] = BITS(0, 1) | BIT(9) | BIT(13) | BITS(19, 21) | BIT(23) | TSC_DEADLINE | BIT(25) |
                 HYPERVISOR,
         /* SYSENTER, CLFLUSH, SSE, SSE2 */
-        [EDX] = BASE_FEATURES | BIT(11) | BIT(19) | BITS(25, 26)}},
+        [EDX] = (BASE_FEATURES & ~VIRTUAL_8086) | BIT(11) | BIT(19) | BITS(25, 26)}},
     {VMM_CPU_V2, LEAF_POWER, .features = {[EAX] = BIT(2)}},
     {VMM_CPU_V2, KVM_CPUID_FEATURES, .features = {[EAX] = PARAVIRTUAL_FEATURES}},
     /* LAHF; SYSCALL, NX, RDTSCP, long mode */
