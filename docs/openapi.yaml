@@ -2268,6 +2268,12 @@ components:
         user: {$ref: "#/components/schemas/RunAs"}
         timeout_s: {$ref: "#/components/schemas/Seconds"}
         max_output_bytes: {$ref: "#/components/schemas/MaxOutputBytes"}
+        rehearse:
+          description: |
+            Note the memory that this cell touches. Copies made by the next checkpoint, fork or
+            hibernation map it ahead, so that a like cell runs sooner in them. That save writes all of
+            the guest's memory anew, and the guest gets a new boot id.
+          type: [boolean, "null"]
         stream: {type: [boolean, "null"]}
     CodeResult:
       type: object

@@ -80,6 +80,7 @@ static json_object *describe(const struct attempt *attempt)
         AUTO_FREE char *cell = python_job(job, job->cwd ? cwd : NULL);
 
         json_put_string(request, "code", cell);
+        json_put_bool(request, "rehearse", attempt->is_rehearsal);
     } else {
         json_put_string(request, "command", job->command);
         json_put(request, "argv", json_object_get(job->argv));

@@ -21,6 +21,8 @@ struct attempt {
     const struct job *job;
     const struct job_settings *settings;
 
+    bool is_rehearsal; /* of code: later forks map ahead the memory that it touches */
+
     /* If set, it takes all of the output as that comes, and the result holds none. */
     void (*on_output)(struct bytes text);
 };

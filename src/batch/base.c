@@ -8,13 +8,15 @@ static const char *id_of(const struct base *base)
     return json_get_string(base->sandbox, "id");
 }
 
-static int run_step(const struct base *base, struct job job, const char *what, struct error *err)
+static int run_step(const struct base *base, struct job job, bool is_rehearsal, struct error *err)
 {
+    const char *what = is_rehearsal ? "warm-up" : job.code ? "code" : "command";
     AUTO_JSON json_object *result = result_new(&job);
     AUTO_BUFFER struct buffer why = {0};
 
     job.timeout_ms = base->timeout_ms;
-    attempt_run(&(struct attempt){base->client, id_of(base), &job, base->settings, base->on_output},
+    attempt_run(&(struct attempt){base->client, id_of(base), &job, base->settings, is_rehearsal,
+                                  base->on_output},
                 result);
     if (result_status(result) == JOB_PASSED)
         return 0;
@@ -75,19 +77,19 @@ static int close_python(const struct base *base, struct error *err)
 int base_prepare(const struct base *base, struct error *err)
 {
     json_object *env = json_get(base->sandbox, "env", json_type_object);
-    bool has_python = base->needs_python || base->code;
+    bool has_python = base->needs_python || base->code || base->warm_up;
 
-    if ((base->command &&
-         run_step(base, (struct job){.command = base->command}, "command", err) < 0) ||
+    if ((base->command && run_step(base, (struct job){.command = base->command}, false, err) < 0) ||
         (has_python && run_cell(base, python_opening(env, base->settings->workdir), err) < 0) ||
-        (base->code && run_step(base, (struct job){.code = base->code}, "code", err) < 0))
+        (base->code && run_step(base, (struct job){.code = base->code}, false, err) < 0))
         return -1;
 
     AUTO_JSON json_object *policy = client_call(base->client, err, base->job_network,
                                                 "PUT /v1/sandboxes/%s/network", id_of(base));
     if (!policy)
         return error_wrap(err, "the jobs' network");
-    if (has_python && close_python(base, err) < 0)
+    if ((has_python && close_python(base, err) < 0) ||
+        (base->warm_up && run_step(base, (struct job){.code = base->warm_up}, true, err) < 0))
         return -1;
 
     AUTO_JSON json_object *resting =

@@ -12,6 +12,7 @@ struct base {
     const struct job_settings *settings;
     const char *command; /* the set-up's; this and `code` may be NULL */
     const char *code;
+    const char *warm_up;      /* code like a job's, to be rehearsed last; may be NULL */
     int64_t timeout_ms;       /* for each of those; 0 for none */
     bool needs_python;        /* for the jobs */
     json_object *job_network; /* a whole policy */

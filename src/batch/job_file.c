@@ -112,7 +112,7 @@ static int enrol(struct job_file *file, struct bytes line, bool ours, struct err
     entry.pending = ours;
     TEXT_COPY(entry.digest, job.digest);
     file->count += ours;
-    file->has_code |= ours && job.code;
+    file->code_count += ours && job.code;
     return roster_put(&file->roster, &entry, err);
 }
 

@@ -13,8 +13,8 @@ struct job_file {
     void (*on_bad_line)(void *context, uint64_t number, const char *problem);
     void *context;
 
-    uint64_t count; /* of this shard's jobs */
-    bool has_code;  /* whether any of those is Python */
+    uint64_t count;      /* of this shard's jobs */
+    uint64_t code_count; /* of those, the ones in Python */
 
     struct roster roster;
     FILE *copy;

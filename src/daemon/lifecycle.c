@@ -1,6 +1,7 @@
 #include "daemon/lifecycle.h"
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "daemon/checkpoints.h"
 #include "daemon/errands.h"
 #include "daemon/launch.h"
@@ -114,8 +115,16 @@ static struct save_origin origin_of(const struct sandbox *sandbox, json_object *
 enum save_flags {
     SAVE_FLUSHED = 1 << 0,
     SAVE_AND_PAUSE = 1 << 1,
-    SAVE_PERIODIC = 1 << 2
+    SAVE_PERIODIC = 1 << 2,
+    SAVE_AND_REHEARSE = 1 << 3,
 };
+
+static enum after_save sequel_of(unsigned flags)
+{
+    if (flags & SAVE_AND_REHEARSE)
+        return AFTER_SAVE_REHEARSE;
+    return flags & SAVE_AND_PAUSE ? AFTER_SAVE_PAUSE : AFTER_SAVE_GO_ON;
+}
 
 /* Makes the sandbox's present state its base. */
 static int save(struct sandbox *sandbox, unsigned flags, struct error *err)
@@ -134,8 +143,7 @@ static int save(struct sandbox *sandbox, unsigned flags, struct error *err)
     json_put_bool(details, "periodic", flags & SAVE_PERIODIC);
 
     AUTO_CHECKPOINT struct checkpoint *saved =
-        machine_save(sandbox->machine, &origin,
-                     flags & SAVE_AND_PAUSE ? AFTER_SAVE_PAUSE : AFTER_SAVE_GO_ON, err);
+        machine_save(sandbox->machine, &origin, sequel_of(flags), err);
     if (!saved)
         return error_wrap(err, "saving sandbox %s", sandbox->id.text);
     sandbox_set_base(sandbox, saved);
@@ -152,6 +160,18 @@ static struct checkpoint *lock_and_save(struct sandbox *sandbox, unsigned flags,
 struct checkpoint *sandbox_snapshot(struct sandbox *sandbox, bool flush_first, struct error *err)
 {
     return lock_and_save(sandbox, flush_first ? SAVE_FLUSHED : 0, err);
+}
+
+int sandbox_begin_rehearsal(struct sandbox *sandbox, struct error *err)
+{
+    FIBER_LOCKED(&sandbox->lock);
+
+    if (resume(sandbox, err) < 0 || save(sandbox, SAVE_FLUSHED | SAVE_AND_REHEARSE, err) < 0)
+        return -1;
+
+    /* As every clone does first. */
+    fd_close(&sandbox->machine->idle_connection);
+    return errand_wake(sandbox->machine, sandbox->id.text, err);
 }
 
 struct checkpoint *sandbox_fork_point(struct sandbox *sandbox, struct error *err)

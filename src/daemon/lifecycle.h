@@ -9,6 +9,9 @@
 /* A hidden checkpoint, held and not synced. With `flush_first` the guest writes its files out. */
 struct checkpoint *sandbox_snapshot(struct sandbox *sandbox, bool flush_first, struct error *err);
 
+/* The next save lists the pages that are touched from now on, and its clones map those ahead. */
+int sandbox_begin_rehearsal(struct sandbox *sandbox, struct error *err);
+
 /* Its present state for children to start from, held. A hibernated sandbox is not woken. */
 struct checkpoint *sandbox_fork_point(struct sandbox *sandbox, struct error *err);
 

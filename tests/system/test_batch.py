@@ -89,7 +89,8 @@ assert sys.stdin.buffer.read() == open("in/f", "rb").read()
         "spins": {"code": "while True: pass", "timeout_s": 0.3},
         "dies": {"code": "import os; os.kill(os.getpid(), 11)"},
     }
-    options = ["--copy", "data", "-w", "top", "-e", "ALL=all", "--setup-code", "warmed = []"]
+    options = ["--copy", "data", "-w", "top", "-e", "ALL=all", "--setup-code", "warmed = [0]"]
+    options += ["--warm-up", "warmed.pop()"]
     results = batch(hutch, jobs, *options, "-j", 1, "--keep-failed", 1, status=1, cwd=tmp_path)
 
     assert results["../shell"]["stdout"] == "copiedall own\n", results

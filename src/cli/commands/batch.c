@@ -27,13 +27,16 @@ enum {
     LARGEST_OUTPUT = 16 * MIB,
     DEFAULT_COLLECTED_MIB = 256,
     WIDEST = 512,
+    FEWEST_TO_REHEARSE = 16,
 };
 
 static const struct option_spec setup_options[] = {
     {"copy", 0, OPTION_LIST, "SRC[:DST]", NULL, "Copy a file or folder in first; may be repeated"},
     {"setup", 0, OPTION_TEXT, "COMMAND", NULL, "Then run this in a shell, once"},
     {"setup-code", 0, OPTION_TEXT, "PYTHON", NULL, "Then run this where \"code\" jobs will run"},
-    {"setup-timeout", 0, OPTION_SECONDS, "TIME", NULL, "Give each of those two this long"},
+    {"warm-up", 0, OPTION_TEXT, "PYTHON", NULL,
+     "Last, run this stand-in for a job, to speed jobs up"},
+    {"setup-timeout", 0, OPTION_SECONDS, "TIME", NULL, "Give each of those this long"},
     {0},
 };
 
@@ -246,6 +249,15 @@ static int make_workdir(struct batch *batch, const char *sandbox, struct error *
     return batch->workdir ? 0 : -1;
 }
 
+/* Even an empty one halves a short job's time, but it costs a copy of the guest's memory. */
+static const char *choose_warm_up(const struct batch *batch)
+{
+    const char *given = call_text(batch->call, "warm-up");
+    bool pays = batch->jobs.code_count >= MAX(FEWEST_TO_REHEARSE, batch->jobs.count / 2);
+
+    return given ? given : pays ? "pass" : NULL;
+}
+
 static int set_up(struct batch *batch, json_object *sandbox, struct error *err)
 {
     struct invocation *call = batch->call;
@@ -257,8 +269,9 @@ static int set_up(struct batch *batch, json_object *sandbox, struct error *err)
         .settings = &batch->settings,
         .command = call_text(call, "setup"),
         .code = call_text(call, "setup-code"),
+        .warm_up = choose_warm_up(batch),
         .timeout_ms = milliseconds_or(call, "setup-timeout", 0),
-        .needs_python = batch->jobs.has_code,
+        .needs_python = batch->jobs.code_count > 0,
         .job_network = job_network,
         .on_output = show_output,
     };

@@ -3,6 +3,7 @@
 #include "daemon/api/output_reply.h"
 #include "daemon/api/server.h"
 #include "daemon/api/workspace_call.h"
+#include "daemon/lifecycle.h"
 #include "daemon/workspace/cells.h"
 
 enum {
@@ -15,6 +16,7 @@ struct cell_reply {
     struct cell cell;
     struct output_reply output;
     json_object *results; /* unless they are streamed */
+    bool is_rehearsal;
 };
 
 static void cell_reply_free(struct cell_reply *reply)
@@ -52,6 +54,7 @@ static int read_cell(struct call *call, struct cell_reply *reply, struct error *
         {"cwd", FIELD_STRING, .target = &cell->context.cwd},
         {"user", FIELD_STRING, .target = &cell->context.user},
         {"max_output_bytes", FIELD_U32, &limit, .min = 1, .max = WORKSPACE_MAX_OUTPUT},
+        {"rehearse", FIELD_BOOL, .target = &reply->is_rehearsal},
         {"stream", FIELD_BOOL, .target = &streamed},
         {0},
     };
@@ -77,6 +80,7 @@ static int post_code(struct call *call, struct error *err)
 
     reply.cell.output = &reply.output.output;
     if (read_cell(call, &reply, err) < 0 ||
+        (reply.is_rehearsal && sandbox_begin_rehearsal(call->sandbox, err) < 0) ||
         !(outcome = cell_run(WORKSPACE_OF(call), &reply.cell, err)))
         return -1;
     traffic_put_denials(call->sandbox, denied_before, outcome);
