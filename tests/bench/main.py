@@ -20,6 +20,7 @@ import report
 from rows import PEERS, ROWS
 from support import BUILD, Daemon
 
+import batch
 import host
 
 CONFIG = "memory_mib = 8192\n[defaults]\npool_size = 0\n"  # follows [emulator]
@@ -152,6 +153,9 @@ class Run:
             for name in options.peers:
                 if any(name in row.peers for row in rows):
                     self.add_peer(stage, name, options.firecracker)
+            for row in rows:
+                if row.name == "batch":
+                    batch.add_to(stage, row, "crun" in self.results["peers"])
             self.progress("the daemon")
             self.follow(stage.run(rows), "host")
             daemon.sweep()

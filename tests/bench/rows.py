@@ -52,6 +52,14 @@ def beside(label, series, peers, suffix="", **fields):
     return tuple(Line(label, series, names.get(p, p), p + suffix, **fields) for p in peers)
 
 
+def batch_lines(label, workload):
+    peer = "a crun container each", f"{workload}, crun"
+    return (
+        Line(label, f"{workload}, hutch", *peer, faster=3, unit="/s"),
+        Line("the same, with the set-up", f"{workload}, hutch with its set-up", *peer, unit="/s"),
+    )
+
+
 HIT = "pool hit"
 FORK = "fork with {size} MiB changed"
 FAN = "fork into {size}, until all answer"
@@ -101,6 +109,10 @@ ROWS = (
         Line("{size} MiB file in", "hutch in", "Firecracker", "firecracker in", faster=1),
         Line("{size} MiB file out", "hutch out", "Firecracker", "firecracker out", faster=1),
         Line("{size} MiB to disk", "hutch disk", "Firecracker", "firecracker disk", faster=1),
+    )),
+    Row("batch", 1, 32, "jobs", peers=("crun",), lines=(
+        *batch_lines("batch of {size} Python tests, imports warmed", "script"),
+        *batch_lines("batch of {size} runs of pytest.main, imports warmed", "pytest"),
     )),
     Row("memory", 1, 100, "sandboxes", lines=(
         Line(f"{WEIGHT}, after one command", "idle", at_most=4, unit="MiB"),

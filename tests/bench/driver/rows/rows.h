@@ -25,6 +25,7 @@ struct bench {
     const char *vmm_path;
     const char *gateway_path;
     const char *native_guest_path;
+    json_object *batch; /* from tests/bench/batch.py */
 
     size_t samples;
     size_t size; /* of what the row varies: MiB, sandboxes or children */
@@ -36,6 +37,7 @@ row_function row_hit, row_miss, row_sustained;             /* start.c */
 row_function row_fork, row_fan, row_checkpoint, row_pause; /* save.c */
 row_function row_memory, row_scale;                        /* density.c */
 row_function row_transfer;
+row_function row_batch;
 row_function row_native;
 row_function row_gateway;
 
