@@ -16,7 +16,8 @@ for source in tests/fuzz/*_fuzz.c; do
     inputs=("$1/fuzz/${source%.c}.corpus")
     mkdir -p "${inputs[0]}"
     [ ! -d "tests/fuzz/seeds/$name" ] || inputs+=("tests/fuzz/seeds/$name")
-    LLVM_PROFILE_FILE=$out/$name.profraw "$program" -runs=0 "${inputs[@]}" >"$program.log" 2>&1 ||
+    LLVM_PROFILE_FILE=$out/$name.profraw "$program" -runs=0 -artifact_prefix="$program." \
+        "${inputs[@]}" >"$program.log" 2>&1 ||
         { tail -n 60 "$program.log"; exit 1; }
     objects+=(-object "$program")
 done
