@@ -28,7 +28,7 @@ HOUR = 3600
 # It answers with the request's head and body, and after an upgrade echoes a line.
 SERVER = r"""
 require("net").createServer(link => link.once("data", data => {
-  const upgrades = data.includes("Upgrade: echo");
+  const upgrades = data.includes("Upgrade: echo") || data.includes("/unasked");
   if (upgrades) link.write("HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n");
   if (upgrades) return link.pipe(link);
   const answer = () => data.includes("POST") && !data.includes("the end")
@@ -218,6 +218,8 @@ def test_ports_are_reached_by_their_hosts(bridge, box):
     status, echo = bridge.request("POST", "/path?a=%zz", "the end", headers)
     assert status == 200 and echo.startswith(b"POST /path?a=%zz ") and echo.endswith(b"the end")
     assert b"X-Mine: kept" in echo and bridge.key.encode() not in echo
+    status, refusal = bridge.request("GET", "/unasked", headers={"Host": host})
+    assert status == 502 and "switched protocols unasked" in refusal["message"]
     with socket.create_connection(("127.0.0.1", bridge.port)) as link, link.makefile("rwb") as file:
         file.write(f"GET / HTTP/1.1\r\nHost: {host}\r\n".encode())
         file.write(b"Connection: Upgrade\r\nUpgrade: echo\r\n\r\n")
