@@ -48,7 +48,10 @@ def bridge(shared_daemon, tmp_path_factory):
 @pytest.fixture(scope="module")
 def box(bridge):
     return e2b_code_interpreter.Sandbox.create(
-        timeout=HOUR, envs={"GIVEN": "at create"}, metadata={"who": "a&b=c %41 é"}
+        timeout=HOUR,
+        envs={"GIVEN": "at create"},
+        metadata={"who": "a&b=c %41 é"},
+        network={"mask_request_host": "example.com:${PORT}"},
     )
 
 
@@ -217,6 +220,7 @@ def test_ports_are_reached_by_their_hosts(bridge, box):
     headers = {"Host": host, "X-API-Key": bridge.key, "X-Mine": "kept"}
     status, echo = bridge.request("POST", "/path?a=%zz", "the end", headers)
     assert status == 200 and echo.startswith(b"POST /path?a=%zz ") and echo.endswith(b"the end")
+    assert b"Host: example.com:8000\r\n" in echo
     assert b"X-Mine: kept" in echo and bridge.key.encode() not in echo
     status, refusal = bridge.request("GET", "/unasked", headers={"Host": host})
     assert status == 502 and "switched protocols unasked" in refusal["message"]
