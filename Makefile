@@ -79,6 +79,7 @@ $(eval $(call program,libexec/hutch/hutch-vmm,src/vmm,-static-pie $$(VMM_LIBS)))
 $(eval $(call program,libexec/hutch/hutch-gateway,src/gateway,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-e2b,src/e2b,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-import,src/image,-pie $$(LIBS)))
+$(eval $(call program,libexec/hutch/hutch-export,src/export,-pie $$(LIBS)))
 $(eval $(call program,libexec/hutch/hutch-agent,guest/agent,-static-pie -s $$(AGENT_LIBS)))
 $(eval $(call program,libexec/hutch/hutch-emulator-init,src/emulator/init,-static-pie -s $$(INIT_LIBS)))
 
