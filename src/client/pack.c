@@ -119,13 +119,28 @@ static int add_entry(struct writer *writer, const FTSENT *file)
     return add_content(writer, file->fts_path, (uint64_t)file->fts_statp->st_size);
 }
 
+static enum pack_choice choice_for(const struct pack *pack, const FTSENT *file)
+{
+    if (!pack->choose || file->fts_level == 0 || file->fts_info == FTS_DP)
+        return PACK_TAKE;
+
+    const char *below = file->fts_path + strlen(pack->path);
+    return pack->choose(pack->context, below + (*below == '/'));
+}
+
 static int add_tree(struct writer *writer)
 {
     AUTO(walk_close) FTS *walk = walk_open(writer->pack);
 
-    for (const FTSENT *file; walk && (file = fts_read(walk));) {
+    for (FTSENT *file; walk && (file = fts_read(walk));) {
+        enum pack_choice choice = choice_for(writer->pack, file);
         int kind = file->fts_info;
 
+        errno = 0;
+        if (choice == PACK_LEAVE)
+            fts_set(walk, file, FTS_SKIP);
+        if (choice != PACK_TAKE)
+            continue;
         errno = file->fts_errno;
         if (kind == FTS_DNR || kind == FTS_ERR || kind == FTS_NS)
             return error_errno(writer->err, "reading %s", file->fts_path);
@@ -135,6 +150,19 @@ static int add_tree(struct writer *writer)
             return -1;
     }
     return errno ? error_errno(writer->err, "reading %s", writer->pack->path) : 0;
+}
+
+static int add_extra(struct writer *writer, const struct pack_extra *extra)
+{
+    AUTO(entry_free) struct archive_entry *entry = archive_entry_new();
+
+    archive_entry_copy_pathname(entry, extra->name);
+    archive_entry_set_mode(entry, AE_IFREG | 0644);
+    archive_entry_set_size(entry, (int64_t)extra->content.size);
+    if (archive_write_header(writer->archive, entry) < ARCHIVE_WARN ||
+        archive_write_data(writer->archive, extra->content.data, extra->content.size) < 0)
+        return fail_writing(writer);
+    return 0;
 }
 
 int pack_tar(struct pack *pack, struct error *err)
@@ -157,6 +185,9 @@ int pack_tar(struct pack *pack, struct error *err)
         return fail_writing(&writer);
     if (add_tree(&writer) < 0)
         return -1;
+    for (const struct pack_extra *extra = pack->extras; extra && extra->name; extra++)
+        if (add_extra(&writer, extra) < 0)
+            return -1;
     if (archive_write_close(writer.archive) != ARCHIVE_OK || writer.failed)
         return fail_writing(&writer);
     return 0;
