@@ -505,6 +505,87 @@ paths:
           content:
             application/x-ndjson: {schema: {$ref: "#/components/schemas/ImagePullEvent"}}
         default: {$ref: "#/components/responses/Failure"}
+  /v1/images/build:
+    post:
+      tags: [images]
+      operationId: buildImage
+      summary: Build a Dockerfile in a sandbox
+      description: |
+        The reply begins once the whole body has been read. An owner's builds take turns. A client
+        that leaves ends its build. A step that fails is `invalid_request`, and the message names it.
+      parameters:
+        - {name: name, in: query, required: true, schema: {type: string}}
+        - name: options
+          in: query
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/BuildOptions"}}
+        - name: Hutch-Registry-Auth
+          in: header
+          description: |
+            A JSON object in base64, with a `RegistryAuth` under each reference as the Dockerfile
+            has it, or under its registry's `HOST[:PORT]`; `default` is Docker's default registry.
+          schema: {type: string}
+      requestBody:
+        description: The context, as a tar that is not compressed.
+        content:
+          application/octet-stream: {}
+      responses:
+        "200":
+          description: The steps and their output, and then `done`.
+          content:
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/BuildEvent"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/build-cache:
+    get:
+      tags: [images]
+      operationId: getBuildCache
+      summary: Describe the caller's cache of build steps
+      responses:
+        "200":
+          description: The cache, which may be empty.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/BuildCache"}}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      tags: [images]
+      operationId: clearBuildCache
+      summary: Remove it, after any build that is under way
+      responses:
+        "204":
+          description: It is empty.
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/commit:
+    parameters:
+      - $ref: "#/components/parameters/SandboxId"
+    post:
+      tags: [images]
+      operationId: commitSandbox
+      summary: Make an image of a sandbox's files
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/CommitSandbox"}}
+      responses:
+        "201":
+          description: The image, which replaces any of the caller's with that name.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Image"}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/images/{name}/export:
+    parameters:
+      - $ref: "#/components/parameters/ImageName"
+    get:
+      tags: [images]
+      operationId: exportImage
+      summary: Download an image as an OCI archive
+      responses:
+        "200":
+          description: The archive, with one layer. It has Docker's `manifest.json` too.
+          content:
+            application/x-tar: {}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/images/{name}:
     parameters:
       - $ref: "#/components/parameters/ImageName"
@@ -1838,6 +1919,105 @@ components:
             The login's key in Docker's `config.json`; no other registry gets it. It defaults to the
             reference's registry, and is needed if the reference names none.
           type: [string, "null"]
+    BuildOptions:
+      description: The sizes and `network` are the builder's, and `labels` the image's.
+      type: object
+      additionalProperties: false
+      properties:
+        dockerfile: {type: [string, "null"], description: Its path in the context.}
+        target: {type: [string, "null"]}
+        args: {$ref: "#/components/schemas/Env"}
+        labels: {$ref: "#/components/schemas/Strings"}
+        no_cache: {type: [boolean, "null"]}
+        pull: {$ref: "#/components/schemas/PullPolicy"}
+        network: {$ref: "#/components/schemas/PutNetwork"}
+        timeout_s: {$ref: "#/components/schemas/Seconds"}
+        cpus: {$ref: "#/components/schemas/Cpus"}
+        memory_mib: {$ref: "#/components/schemas/MemoryMib"}
+        disk_mib: {$ref: "#/components/schemas/DiskMib"}
+    BuildEvent:
+      oneOf:
+        - $ref: "#/components/schemas/BuildStatusEvent"
+        - $ref: "#/components/schemas/BuildStepEvent"
+        - $ref: "#/components/schemas/BuildCachedEvent"
+        - $ref: "#/components/schemas/BuildOutputEvent"
+        - $ref: "#/components/schemas/BuildDeniedEvent"
+        - $ref: "#/components/schemas/BuildDoneEvent"
+        - $ref: "#/components/schemas/ErrorEvent"
+    BuildStatusEvent:
+      type: object
+      additionalProperties: false
+      required: [type, message]
+      properties:
+        type: {const: status}
+        message: {type: string}
+    BuildStepEvent:
+      description: Stages count from 1 among those that are built, and steps from 1 in their stage.
+      type: object
+      additionalProperties: false
+      required: [type, stage, stages, number, count, line, instruction]
+      properties:
+        type: {const: step}
+        stage: {$ref: "#/components/schemas/Count"}
+        stages: {$ref: "#/components/schemas/Count"}
+        number: {$ref: "#/components/schemas/Count"}
+        count: {$ref: "#/components/schemas/Count"}
+        line: {type: [integer, "null"], description: Null for what ONBUILD adds.}
+        instruction: {type: string}
+    BuildCachedEvent:
+      description: The latest step was not run.
+      type: object
+      additionalProperties: false
+      required: [type]
+      properties:
+        type: {const: cached}
+    BuildOutputEvent:
+      type: object
+      additionalProperties: false
+      required: [type, text]
+      properties:
+        type: {const: output}
+        text: {type: string}
+    BuildDeniedEvent:
+      description: Follows the steps, if any was denied a host.
+      type: object
+      additionalProperties: false
+      required: [type, denied, would_allow]
+      properties:
+        type: {const: denied}
+        denied: {$ref: "#/components/schemas/Denied"}
+        would_allow: {$ref: "#/components/schemas/WouldAllow"}
+    BuildDoneEvent:
+      description: Neither count has the FROMs.
+      type: object
+      additionalProperties: false
+      required: [type, image, steps_run, steps_cached]
+      properties:
+        type: {const: done}
+        image: {$ref: "#/components/schemas/Image"}
+        steps_run: {$ref: "#/components/schemas/Count"}
+        steps_cached: {$ref: "#/components/schemas/Count"}
+    BuildCache:
+      type: object
+      additionalProperties: false
+      required: [size_bytes, used_at, expires_at]
+      properties:
+        size_bytes: {$ref: "#/components/schemas/Count"}
+        used_at: {type: [string, "null"], format: date-time}
+        expires_at: {type: [string, "null"], format: date-time}
+    CommitSandbox:
+      description: The image has the config of the sandbox's image, under the sandbox's `env` and these.
+      type: object
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {type: string}
+        env: {$ref: "#/components/schemas/Env"}
+        labels: {$ref: "#/components/schemas/Strings"}
+        workdir: {type: [string, "null"]}
+        user: {type: [string, "null"]}
+        entrypoint: {type: [array, "null"], items: {type: string}}
+        cmd: {type: [array, "null"], items: {type: string}}
     PullPolicy:
       description: When to pull `image`; by default, if it is missing.
       enum: [missing, always, never, null]
@@ -2559,6 +2739,7 @@ components:
             - checkpoint
             - fork
             - rollback
+            - commit
             - crashed
             - restarted
             - paused

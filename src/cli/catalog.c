@@ -38,7 +38,9 @@ static const struct section checkpoints = {
 
 static const struct section images = {
     "Images",
-    (const struct command *const[]){&command_image_pull, &command_image_import, &command_image_ls,
+    (const struct command *const[]){&command_image_pull, &command_image_import,
+                                    &command_image_build, &command_image_commit,
+                                    &command_image_export, &command_image_cache, &command_image_ls,
                                     &command_image_inspect, &command_image_rm, NULL},
 };
 

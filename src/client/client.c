@@ -288,16 +288,30 @@ struct exchange *client_open(struct client *client, struct error *err, json_obje
     return exchange && send_request(exchange, body, err) == 0 ? TAKE(exchange) : NULL;
 }
 
-struct exchange *client_upload(struct client *client, struct error *err, const char *route, ...)
+static struct exchange *begin_upload(struct exchange *exchange)
 {
-    FORMAT_ROUTE(line, route);
-    struct exchange *exchange = begin(client, &line, err);
-
     if (exchange) {
         http_add_header(&exchange->writer, "Content-Type", "application/octet-stream");
         http_begin_body(&exchange->writer, HTTP_CHUNKED);
     }
     return exchange;
+}
+
+struct exchange *client_upload(struct client *client, struct error *err, const char *route, ...)
+{
+    FORMAT_ROUTE(line, route);
+    return begin_upload(begin(client, &line, err));
+}
+
+struct exchange *client_upload_with(struct client *client, struct error *err, const char *header,
+                                    const char *value, const char *route, ...)
+{
+    FORMAT_ROUTE(line, route);
+    struct exchange *exchange = begin(client, &line, err);
+
+    if (exchange)
+        http_add_header(&exchange->writer, header, value);
+    return begin_upload(exchange);
 }
 
 PRINTF_LIKE(3, 4)
@@ -336,12 +350,15 @@ int exchange_write(struct exchange *exchange, struct bytes data, struct error *e
                : 0;
 }
 
+int exchange_await_stream(struct exchange *exchange, struct error *err)
+{
+    return http_end_body(&exchange->writer, err) < 0 ? fail_sending(exchange, err)
+                                                     : await_reply(exchange, err);
+}
+
 json_object *exchange_end_upload(struct exchange *exchange, struct error *err)
 {
-    int result = http_end_body(&exchange->writer, err) < 0 ? fail_sending(exchange, err)
-                                                           : await_reply(exchange, err);
-
-    return result < 0 ? NULL : read_json(exchange, err);
+    return exchange_await_stream(exchange, err) < 0 ? NULL : read_json(exchange, err);
 }
 
 int exchange_read(struct exchange *exchange, struct bytes *piece, struct error *err)

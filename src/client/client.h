@@ -55,6 +55,10 @@ struct exchange *client_open(struct client *client, struct error *err, json_obje
 struct exchange *client_upload(struct client *client, struct error *err, const char *route, ...)
     PRINTF_LIKE(3, 4);
 
+/* The same, with one more header. */
+struct exchange *client_upload_with(struct client *client, struct error *err, const char *header,
+                                    const char *value, const char *route, ...) PRINTF_LIKE(5, 6);
+
 /* Makes `stream`, which the caller then owns, a connection to a TCP port in a guest. */
 int client_open_port(struct client *client, const char *sandbox, uint16_t port,
                      struct stream *stream, struct error *err);
@@ -63,6 +67,9 @@ int exchange_write(struct exchange *exchange, struct bytes data, struct error *e
 
 /* Returns the reply, as client_call() does. */
 json_object *exchange_end_upload(struct exchange *exchange, struct error *err);
+
+/* Ends an upload whose reply is a stream, and returns once that has begun. */
+int exchange_await_stream(struct exchange *exchange, struct error *err);
 
 /* The next piece of the reply's body, valid until the next call. It is empty at the end. */
 int exchange_read(struct exchange *exchange, struct bytes *piece, struct error *err);

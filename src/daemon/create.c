@@ -172,6 +172,20 @@ struct sandbox *sandbox_create_scratch(struct sandbox *like, struct checkpoint *
     return start(sandbox, &source, NULL, err) < 0 ? NULL : TAKE(sandbox);
 }
 
+struct sandbox *sandbox_boot_files(struct sandbox *sandbox, struct error *err)
+{
+    AUTO_CHECKPOINT struct checkpoint *flushed = sandbox_snapshot(sandbox, true, err);
+
+    return flushed ? sandbox_create_scratch(sandbox, flushed, true, err) : NULL;
+}
+
+void sandbox_discard_scratch(struct sandbox **scratch)
+{
+    if (*scratch)
+        abandon(*scratch);
+    sandbox_release(scratch);
+}
+
 struct litter {
     struct source *source;
     struct sandbox **next;

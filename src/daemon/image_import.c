@@ -32,6 +32,7 @@ struct importer {
     int pidfd;
     struct stream archive;
     struct stream result;
+    json_object *labels;
 };
 
 uint64_t importer_limit(const struct daemon *daemon)
@@ -76,7 +77,8 @@ struct importer *importer_start(struct daemon *daemon, struct error *err)
 {
     AUTO_IMPORTER struct importer *importer = NEW(struct importer);
 
-    *importer = (struct importer){daemon, NO_IMAGE_DRAFT, 0, -1, STREAM_CLOSED, STREAM_CLOSED};
+    *importer =
+        (struct importer){daemon, NO_IMAGE_DRAFT, 0, -1, STREAM_CLOSED, STREAM_CLOSED, NULL};
     if (store_image_begin(daemon->store, &importer->draft, err) < 0)
         return NULL;
     if (importer->draft.free_bytes < SPARE_DISK + MIB) {
@@ -151,6 +153,19 @@ int importer_write(struct importer *importer, const void *data, size_t size, str
     return result ? error_set(err, ERROR_INTERNAL, "the importer did not read to the end") : -1;
 }
 
+void importer_add_labels(struct importer *importer, json_object *labels)
+{
+    importer->labels = labels;
+}
+
+static void put_labels(json_object *config, json_object *labels)
+{
+    json_object *own = json_get(config, "Labels", json_type_object);
+
+    if (labels && json_object_object_length(labels) > 0)
+        json_merge(own ? own : json_put_object(config, "Labels"), labels);
+}
+
 json_object *importer_finish(struct importer *importer, owner_id owner, const char *name,
                              json_object *config, const char *source, struct error *err)
 {
@@ -164,6 +179,7 @@ json_object *importer_finish(struct importer *importer, owner_id owner, const ch
 
     AUTO_JSON json_object *image = image_describe(
         name, digest, config ? config : json_get(result, "config", json_type_object));
+    put_labels(json_get(image, "config", json_type_object), importer->labels);
     return image_put(importer->daemon, owner, image, source, err);
 }
 

@@ -29,6 +29,9 @@ struct importer;
 struct importer *importer_start(struct daemon *daemon, struct error *err);
 int importer_write(struct importer *importer, const void *data, size_t size, struct error *err);
 
+/* Lays these over the labels of the image's config. They are borrowed, and may be NULL. */
+void importer_add_labels(struct importer *importer, json_object *labels);
+
 /* `name` has been checked. `config` is as above, and `source` as for image_put(). */
 json_object *importer_finish(struct importer *importer, owner_id owner, const char *name,
                              json_object *config, const char *source, struct error *err);

@@ -44,10 +44,17 @@ int sandbox_update(struct sandbox *sandbox, const struct sandbox_change *change,
 
 /*
  * A held, scratch sandbox of `like`'s owner, for the daemon's own use. With `disk_only` it is a
- * fresh kernel and agent over the checkpoint's files. End it with sandbox_destroy().
+ * fresh kernel and agent over the checkpoint's files. Declare it AUTO_SCRATCH.
  */
 struct sandbox *sandbox_create_scratch(struct sandbox *like, struct checkpoint *checkpoint,
                                        bool disk_only, struct error *err);
+
+/* The same, over the files that a sandbox has now. */
+struct sandbox *sandbox_boot_files(struct sandbox *sandbox, struct error *err);
+
+/* Destroys and releases it. Takes NULL. */
+void sandbox_discard_scratch(struct sandbox **scratch);
+#define AUTO_SCRATCH AUTO(sandbox_discard_scratch)
 
 /* Fails only if it has been removed already. The caller still releases its reference. */
 int sandbox_destroy(struct sandbox *sandbox, struct error *err);

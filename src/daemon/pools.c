@@ -269,7 +269,8 @@ void pools_follow_config(struct daemon *daemon)
         ->from_config = true;
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct pool_config *pool = &config->pools[i];
-        const struct source_request request = {pool->image, pool->checkpoint, pool->shape, false};
+        const struct source_request request = {
+            .image = pool->image, .checkpoint = pool->checkpoint, .shape = pool->shape};
 
         install(daemon, OWNER_EVERYONE, pool->name, &request, pool->size)->from_config = true;
     }

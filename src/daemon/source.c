@@ -29,7 +29,8 @@ static int resolve_checkpoint(struct source *source, struct daemon *daemon,
                               struct error *err)
 {
     AUTO_CHECKPOINT struct checkpoint *checkpoint =
-        checkpoint_find(daemon, caller, request->checkpoint, err);
+        request->held ? checkpoint_hold(request->held)
+                      : checkpoint_find(daemon, caller, request->checkpoint, err);
 
     if (!checkpoint)
         return -1;
@@ -55,7 +56,7 @@ int source_resolve(struct source *source, struct daemon *daemon, const struct ca
 {
     if (request->image && request->checkpoint)
         return error_set(err, ERROR_INVALID, "give \"image\" or \"checkpoint\", not both");
-    if (request->checkpoint)
+    if (request->checkpoint || request->held)
         return resolve_checkpoint(source, daemon, caller, request, err);
     if (request->disk_only)
         return error_set(err, ERROR_INVALID, "\"disk_only\" needs a \"checkpoint\"");

@@ -7,6 +7,7 @@
 struct source_request {
     const char *image;
     const char *checkpoint;
+    struct checkpoint *held; /* in place of that, for one that users cannot name */
     struct shape shape;
     bool disk_only;
 };

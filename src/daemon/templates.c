@@ -7,6 +7,7 @@
 #include "daemon/errands.h"
 #include "daemon/images.h"
 #include "daemon/launch.h"
+#include "daemon/startup.h"
 #include "daemon/trim.h"
 #include "store/images.h"
 
@@ -103,7 +104,8 @@ static struct checkpoint *boot_and_save(struct daemon *daemon, owner_id keeper, 
         .owner = keeper, .shape = *shape, .image_digest = digest, .details = details};
 
     if (!machine || make_working_folder(machine, image, err) < 0 ||
-        errand_warm(machine, image, TEMPLATE_WARM_UP, err) < 0 || settle(machine, err) < 0)
+        errand_warm(machine, image, TEMPLATE_WARM_UP, err) < 0 ||
+        startup_run(machine, image, err) < 0 || settle(machine, err) < 0)
         return NULL;
     json_put(details, "image", json_object_get(image));
 

@@ -6,11 +6,10 @@
  *
  *     /dev /proc /sys /cgroup    the kernel's filesystems
  *     /image                     the image, read-only
- *     /disk                      the writable disk, with the overlay's upper/ and work/, and volumes/
- *     /overlay                   the two together
- *     /identity                  /etc/hosts and its like, which stay in RAM
- *     /modules                   the kernel's modules that are loaded on demand
- *     /runners                   the code runners
+ *     /disk                      the writable disk, with the overlay's upper/ and work/, and
+ * volumes/ /overlay                   the two together /identity                  /etc/hosts and
+ * its like, which stay in RAM /modules                   the kernel's modules that are loaded on
+ * demand /runners                   the code runners
  */
 #pragma once
 

@@ -212,26 +212,6 @@ const struct command command_checkpoints_rm = {
     .run_each = remove_one,
 };
 
-/* A checkpoint holds a guest's memory, so the file is private. A failure leaves the old one. */
-static int save_as(struct exchange *stream, const char *path, struct error *err)
-{
-    struct stat status;
-    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
-    AUTO_FREE char *temporary = alloc_printf("%s.%s", path, id_new().text);
-    AUTO_FD int fd =
-        open(in_place ? path : temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-
-    if (fd < 0)
-        return error_errno(err, "making %s", path);
-
-    int result = transfer_to_fd(stream, fd, err);
-    if (result == 0 && !in_place && (fsync(fd) < 0 || rename(temporary, path) < 0))
-        result = error_errno(err, "saving %s", path);
-    if (result < 0)
-        unlink(temporary);
-    return result;
-}
-
 static int export(struct invocation *call, struct error *err)
 {
     const char *path = call->count > 1 ? call->operands[1] : call_text(call, "output");
@@ -241,10 +221,7 @@ static int export(struct invocation *call, struct error *err)
     AUTO_EXCHANGE struct exchange *stream =
         client_open(call->client, err, NULL, "GET /v1/checkpoints/%s/export?image=%s",
                     call->operands[0], call_flag(call, "no-image") ? "false" : "true");
-    if (!stream)
-        return -1;
-    return path && strcmp(path, "-") != 0 ? save_as(stream, path, err)
-                                          : transfer_to_fd(stream, STDOUT_FILENO, err);
+    return stream ? transfer_to_file(stream, path, err) : -1;
 }
 
 static const struct option_spec export_options[] = {

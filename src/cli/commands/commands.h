@@ -35,6 +35,13 @@ int cp_out(struct copy *copy, struct error *err);
 int transfer_to_fd(struct exchange *exchange, int fd, struct error *err);
 json_object *transfer_from_fd(struct exchange *upload, int fd, struct error *err);
 
+/* A file takes its name only once it is whole. NULL and "-" are standard output. */
+int transfer_to_file(struct exchange *exchange, const char *path, struct error *err);
+
+/* build.c */
+extern const struct command command_image_build, command_image_cache, command_image_commit,
+    command_image_export;
+
 /* forward.c */
 extern const struct command command_forward;
 

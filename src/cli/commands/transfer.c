@@ -1,9 +1,14 @@
 /* Raw bodies, such as tars and exported checkpoints, to and from descriptors. */
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/id.h"
 #include "cli/commands/commands.h"
 #include "cli/progress.h"
 
@@ -24,6 +29,32 @@ int transfer_to_fd(struct exchange *exchange, int fd, struct error *err)
         if (piece.size == 0)
             return 0;
     }
+}
+
+/* A checkpoint holds a guest's memory, so the file is private. A failure leaves the old one. */
+static int save_as(struct exchange *stream, const char *path, struct error *err)
+{
+    struct stat status;
+    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    AUTO_FREE char *temporary = alloc_printf("%s.%s", path, id_new().text);
+    AUTO_FD int fd =
+        open(in_place ? path : temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+    if (fd < 0)
+        return error_errno(err, "making %s", path);
+
+    int result = transfer_to_fd(stream, fd, err);
+    if (result == 0 && !in_place && (fsync(fd) < 0 || rename(temporary, path) < 0))
+        result = error_errno(err, "saving %s", path);
+    if (result < 0)
+        unlink(temporary);
+    return result;
+}
+
+int transfer_to_file(struct exchange *exchange, const char *path, struct error *err)
+{
+    return path && strcmp(path, "-") != 0 ? save_as(exchange, path, err)
+                                          : transfer_to_fd(exchange, STDOUT_FILENO, err);
 }
 
 json_object *transfer_from_fd(struct exchange *upload, int fd, struct error *err)

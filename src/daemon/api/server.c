@@ -6,7 +6,7 @@
 static const struct route *const tables[] = {
     process_routes,    sandbox_routes, file_routes,  code_routes,  port_routes, diff_routes,
     checkpoint_routes, pool_routes,    lease_routes, event_routes, info_routes, network_routes,
-    metrics_routes,    owner_routes,   image_routes, NULL,
+    metrics_routes,    owner_routes,   image_routes, build_routes, NULL,
 };
 
 static struct listener listener;

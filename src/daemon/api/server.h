@@ -25,3 +25,4 @@ extern const struct route code_routes[];
 extern const struct route port_routes[];
 extern const struct route network_routes[];
 extern const struct route diff_routes[];
+extern const struct route build_routes[];

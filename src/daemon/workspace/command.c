@@ -65,17 +65,6 @@ void command_log_exit(struct sandbox *sandbox, int64_t process, const struct pro
     sandbox_event(sandbox, "exit", event);
 }
 
-static ssize_t read_unsent(void *context, void *data, size_t size, struct error *err)
-{
-    struct bytes *unsent = context;
-
-    (void)err;
-    size = MIN(size, unsent->size);
-    memcpy(data, unsent->data, size);
-    *unsent = (struct bytes){unsent->data + size, unsent->size - size};
-    return (ssize_t)size;
-}
-
 static json_object *describe_for_approval(const void *what)
 {
     const struct command *command = what;
@@ -93,7 +82,7 @@ int command_start(struct guest *guest, const struct workspace *workspace,
                   enum agent_message answer_type, struct bytes *record, struct error *err)
 {
     struct bytes unsent = command->input;
-    struct data_source input = {.read = read_unsent, .context = &unsent};
+    struct data_source input = {.read = workspace_read_bytes, .context = &unsent};
 
     if (workspace_approve(workspace, "command", describe_for_approval, command, err) < 0)
         return -1;

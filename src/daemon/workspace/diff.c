@@ -44,19 +44,10 @@ struct comparison {
 
 /* ---- The two sides */
 
-static void discard_scratch(struct sandbox **scratch)
-{
-    struct error err;
-
-    if (*scratch && sandbox_destroy(*scratch, &err) < 0)
-        log_warning("removing a diff's scratch sandbox: %s", err.message);
-    sandbox_release(scratch);
-}
-
 static void comparison_free(struct comparison *comparison)
 {
-    discard_scratch(&comparison->before.scratch);
-    discard_scratch(&comparison->after.scratch);
+    sandbox_discard_scratch(&comparison->before.scratch);
+    sandbox_discard_scratch(&comparison->after.scratch);
     changes_free(&comparison->before.changes);
     changes_free(&comparison->after.changes);
     listing_free(&comparison->listing);
@@ -64,23 +55,15 @@ static void comparison_free(struct comparison *comparison)
     free(comparison->root);
 }
 
-/* A new kernel and agent, over the files that a sandbox has now. */
-static struct sandbox *boot_files_of(struct sandbox *sandbox, struct error *err)
-{
-    AUTO_CHECKPOINT struct checkpoint *flushed = sandbox_snapshot(sandbox, true, err);
-
-    return flushed ? sandbox_create_scratch(sandbox, flushed, true, err) : NULL;
-}
-
 /* Files that a checkpoint holds only in memory reach its disk by way of a running copy. */
 static struct sandbox *open_checkpoint(struct sandbox *like, const struct diff_request *request,
                                        struct error *err)
 {
     bool disk_only = !request->since->has_memory;
-    AUTO(discard_scratch)
-    struct sandbox *copy = sandbox_create_scratch(like, request->since, disk_only, err);
+    AUTO_SCRATCH struct sandbox *copy =
+        sandbox_create_scratch(like, request->since, disk_only, err);
 
-    return copy && request->trusted && !disk_only ? boot_files_of(copy, err) : TAKE(copy);
+    return copy && request->trusted && !disk_only ? sandbox_boot_files(copy, err) : TAKE(copy);
 }
 
 static int open_sides(struct comparison *comparison, const struct workspace *workspace,
@@ -97,7 +80,7 @@ static int open_sides(struct comparison *comparison, const struct workspace *wor
 
     after->workspace = *workspace;
     if (request->trusted &&
-        !(after->workspace.sandbox = after->scratch = boot_files_of(workspace->sandbox, err)))
+        !(after->workspace.sandbox = after->scratch = sandbox_boot_files(workspace->sandbox, err)))
         return error_wrap(err, "starting a fresh guest on the sandbox's files");
 
     before->workspace = after->workspace;

@@ -192,6 +192,11 @@ int files_read_archive(const struct workspace *workspace, const struct file_requ
     return result;
 }
 
+int files_read_root(const struct workspace *workspace, struct data_sink *sink, struct error *err)
+{
+    return download(workspace, AGENT_ROOT_READ, &FILE_REQUEST("/"), sink, err);
+}
+
 static int upload(struct guest *guest, const struct workspace *workspace, enum agent_message type,
                   const struct file_request *request, struct data_source *source,
                   struct bytes *answer, struct error *err)

@@ -60,6 +60,9 @@ int files_read_archive(const struct workspace *workspace, const struct file_requ
 int files_write_archive(const struct workspace *workspace, const struct file_request *request,
                         struct data_source *source, struct error *err);
 
+/* AGENT_ROOT_READ, which only a scratch sandbox should be asked. */
+int files_read_root(const struct workspace *workspace, struct data_sink *sink, struct error *err);
+
 /* Like files_read(), for the daemon's own use: it is not logged as a transfer. */
 int files_read_quietly(const struct workspace *workspace, const struct file_request *request,
                        struct data_sink *sink, struct error *err);

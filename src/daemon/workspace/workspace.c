@@ -68,6 +68,19 @@ int workspace_tell(const struct workspace *workspace, enum agent_message type,
     return guest_call(&guest, type, buffer_bytes(request), NULL, err);
 }
 
+ssize_t workspace_read_bytes(void *context, void *data, size_t size, struct error *err)
+{
+    struct bytes *unsent = context;
+
+    (void)err;
+    size = MIN(size, unsent->size);
+    if (size == 0)
+        return 0;
+    memcpy(data, unsent->data, size);
+    *unsent = (struct bytes){unsent->data + size, unsent->size - size};
+    return (ssize_t)size;
+}
+
 int workspace_send_data(struct guest *guest, struct data_source *source, struct error *err)
 {
     AUTO_FREE uint8_t *piece = alloc_resize(NULL, AGENT_MAX_DATA, 1);

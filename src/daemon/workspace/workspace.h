@@ -23,6 +23,9 @@ struct data_source {
     uint64_t total; /* counted as it is sent */
 };
 
+/* A source's `read` whose context is a `struct bytes`, which it uses up. */
+ssize_t workspace_read_bytes(void *context, void *data, size_t size, struct error *err);
+
 /*
  * Asks for the approval of a command or a cell, and counts it. `describe` makes the request, and is
  * called only if somebody will read that.
