@@ -7,5 +7,5 @@ RUN apt-get update && apt-get install --yes --no-install-recommends $BROWSER $TO
     && rm -rf /var/lib/apt/lists/*
 
 COPY desktop.sh /usr/local/bin/desktop
-ENV DISPLAY=:0 NO_AT_BRIDGE=1
+ENV BROWSER=$BROWSER DISPLAY=:0 NO_AT_BRIDGE=1
 LABEL hutch.start="desktop" hutch.ready="xdotool getactivewindow"

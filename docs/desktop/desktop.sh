@@ -9,4 +9,4 @@ until xdotool getmouselocation >/dev/null 2>&1; do
     sleep 0.2
 done
 matchbox-window-manager -use_titlebar no &
-exec x-www-browser
+exec "$BROWSER"

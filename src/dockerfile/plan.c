@@ -169,8 +169,11 @@ static int add_fingerprints(struct writer *writer, const char *run, struct error
             return -1;
         buffer_printf(&all, "%s", one);
     }
+
+    /* Buildah ignores a second default for the same name. */
+    AUTO_FREE char *name = alloc_printf("HUTCH_MOUNTED_%zu=", json_length(writer->steps));
     if (all.size > 0)
-        add_args(writer, "HUTCH_MOUNTED=", buffer_string(&all));
+        add_args(writer, name, buffer_string(&all));
     return 0;
 }
 

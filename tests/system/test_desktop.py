@@ -60,7 +60,7 @@ def test_a_browser_is_up_at_once_and_is_seen_through_a_forwarded_port(
     image = debian_image(
         " ".join(settings("ARG").values()).split(),
         entry("usr/local/bin/desktop", (EXAMPLE / "desktop.sh").read_bytes(), mode=0o755),
-        env=[f"{name}={value}" for name, value in settings("ENV").items()],
+        env=[f"{name}={settings('ARG').get(name, value)}" for name, value in settings("ENV").items()],
         Labels=settings("LABEL"),
     )
     api.post("/v1/images/import", image.archive(), name="desktop")
@@ -71,7 +71,7 @@ def test_a_browser_is_up_at_once_and_is_seen_through_a_forwarded_port(
     with hutch.start("forward", sandbox.id, "0:5900") as forward:
         try:
             port = int(forward.stdout.readline().rpartition(":")[2])
-            sandbox.run("xdotool mousemove 500 45 click 1 key ctrl+a type 'http://www.site.test/\n'")
+            sandbox.run("xdotool mousemove 500 20 click 1 key ctrl+a type 'http://www.site.test/\n'")
 
             def shows_the_page():
                 sandbox.run("sleep 5")

@@ -33,7 +33,8 @@
  */
 #define BUILDAH_COMMAND                                                                            \
     "exec buildah build --layers --format=docker --pull-never --network=host "                     \
-    "--security-opt=seccomp=unconfined --file=Dockerfile --ignorefile=ignore --iidfile=result"
+    "--security-opt=seccomp=unconfined --file=Dockerfile --ignorefile=ignore --iidfile=result "    \
+    "--identity-label=false"
 
 /*
  * Prints the variables by which the builder's own programs trust the gateway and name secrets, as

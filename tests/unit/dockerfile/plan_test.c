@@ -176,9 +176,9 @@ static void variables_and_fingerprints_are_added_steps(void **state)
     assert_string_equal(buffer_string(&plan.text), HEAD
                         "FROM <a> AS b\nARG A=1 B=2\nRUN make\nFROM b AS c\nARG A=1 B=2\n"
                         "RUN --mount=type=cache,target=/c x\n"
-                        "ARG HUTCH_MOUNTED=(go.mod)(.)\n"
+                        "ARG HUTCH_MOUNTED_3=(go.mod)(.)\n"
                         "RUN --mount=src=go.mod,target=/m --mount=type=bind,source=$X,target=/n x\n"
-                        "ARG HUTCH_MOUNTED=(.,plan)(none)\n"
+                        "ARG HUTCH_MOUNTED_5=(.,plan)(none)\n"
                         "RUN --mount=from=b,source=/o,target=/m --mount=from=<i>,target=/n x\n");
     assert_string_equal(
         json_text(json_object_array_get_idx(plan.stages, 0)),
