@@ -71,7 +71,8 @@ def test_a_browser_is_up_at_once_and_is_seen_through_a_forwarded_port(
     with hutch.start("forward", sandbox.id, "0:5900") as forward:
         try:
             port = int(forward.stdout.readline().rpartition(":")[2])
-            sandbox.run("xdotool mousemove 500 20 click 1 key ctrl+a type 'http://www.site.test/\n'")
+            sandbox.run("xdotool mousemove 500 20 click 1 key ctrl+a type http://www.site.test/")
+            sandbox.run("xdotool key Return")
 
             def shows_the_page():
                 sandbox.run("sleep 5")
