@@ -52,7 +52,7 @@ def sizes(api):
 @pytest.fixture
 def build(hutch, sizes):
     def run(folder, *options, **more):
-        flags = "--cpus", sizes["cpus"], "--memory", sizes["memory_mib"], "--disk", sizes["disk_mib"]
+        flags = [f"--{key.removesuffix('_mib')}={size}" for key, size in sizes.items()]
         return hutch("image", "build", folder, "-t", "app", *flags, *options, **more)
 
     return run
@@ -86,6 +86,7 @@ def test_a_context_becomes_an_image_and_a_rebuild_runs_no_step(api, build, sizes
     image = api.get("/v1/images/app")
 
     # Through the API, it is the builder that has to heed .dockerignore.
+    write_tree(tmp_path, {".dockerignore": as_windows_saves(".env\n*ocker*\nlogs/old\n")})
     context = tar(*(entry(name, (tmp_path / name).read_bytes()) for name in files))
     options = json.dumps({**sizes, "labels": {"hutch.start": "echo $A"}})
     *_, done = api.post("/v1/images/build", context, name="app", options=options)

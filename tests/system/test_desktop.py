@@ -45,7 +45,7 @@ def screenshot(port):
 
 def png(width, pixels):
     def chunk(content):
-        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        return struct.pack(f">I{len(content)}sI", len(content) - 4, content, zlib.crc32(content))
 
     rows = [b"\0" + pixels[at : at + 3 * width] for at in range(0, len(pixels), 3 * width)]
     head = b"IHDR" + struct.pack(">II5B", width, len(rows), 8, 2, 0, 0, 0)

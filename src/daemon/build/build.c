@@ -18,6 +18,7 @@
 #include "daemon/build/exporter.h"
 #include "daemon/image_import.h"
 #include "daemon/images.h"
+#include "daemon/network/network.h"
 #include "daemon/users/approval.h"
 #include "daemon/users/quota.h"
 #include "dockerfile/ignore.h"
@@ -37,16 +38,17 @@
     "--identity-label=false"
 
 /*
- * Prints the variables by which the builder's own programs trust the gateway and name secrets, as
- * steps need them. Those see the folder trust/ in /dev, where it leaves no trace in a layer.
+ * Prints the variables by which the builder's own programs name secrets and, with an argument,
+ * trust the gateway. Steps see the folder trust/ in /dev, where it leaves no trace in a layer.
  */
 #define LIST_VARIABLES                                                                             \
     "mkdir " BUILDER_JOB "/trust && cd " BUILDER_JOB "/trust || exit; "                            \
-    "if [ \"$SSL_CERT_FILE\" ]; then "                                                             \
-    "cp \"$SSL_CERT_FILE\" ca.pem; echo APT_CONFIG=/dev/hutch/apt.conf; "                          \
-    "echo 'Acquire::https::CAInfo \"/dev/hutch/ca.pem\";' >apt.conf; fi; "                         \
-    "env | sed -En 's,=/(etc/ssl/.*crt|run/hutch-ca.pem)$,=/dev/hutch/ca.pem,p; "                  \
-    "/^\\w+=hutch-placeholder-\\w+$/p' | sort"
+    "env | grep -Ex '\\w+=hutch-placeholder-\\w+' | sort; "                                        \
+    "[ \"$ARGUMENT\" ] || exit 0; "                                                                \
+    "cp \"$SSL_CERT_FILE\" ca.pem || exit; "                                                       \
+    "echo 'Acquire::https::CAInfo \"/dev/hutch/ca.pem\";' >apt.conf; "                             \
+    "echo APT_CONFIG=/dev/hutch/apt.conf; "                                                        \
+    "env | sed -En 's,=/(etc/ssl/.*crt|run/hutch-ca.pem)$,=/dev/hutch/ca.pem,p' | sort"
 
 /* A path that does not exist is Buildah's to complain of. */
 #define DIGEST_FILES                                                                               \
@@ -213,7 +215,9 @@ static int list_variables(struct build *build, struct error *err)
 {
     if (!build->request->builder.network)
         return 0;
-    if (builder_ask(&build->builder, LIST_VARIABLES, NULL, &build->variables, err) < 0)
+
+    const char *trust = network_needs_trust(build->builder.workspace.sandbox) ? "trust" : NULL;
+    if (builder_ask(&build->builder, LIST_VARIABLES, trust, &build->variables, err) < 0)
         return -1;
     for (char *at = buffer_string(&build->variables); (at = strchr(at, '\n'));)
         *at = ' ';

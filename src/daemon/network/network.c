@@ -82,6 +82,14 @@ static void give_authorities(struct machine *machine, const struct sandbox *sand
                     err.message);
 }
 
+bool network_needs_trust(const struct sandbox *sandbox)
+{
+    AUTO_BUFFER struct buffer pem = {0};
+    struct error ignored;
+
+    return list_authorities(sandbox, &pem, &ignored) == 0 && pem.size > 0;
+}
+
 void network_prepare_guest(struct sandbox *sandbox)
 {
     if (!sandbox->settings.network || sandbox->state != SANDBOX_RUNNING ||

@@ -18,9 +18,12 @@ void network_apply_secret(struct daemon *daemon, owner_id owner, const char *nam
  */
 void network_prepare_guest(struct sandbox *sandbox);
 
+/* Whether there are any. A guest may still trust those of an earlier policy. */
+bool network_needs_trust(const struct sandbox *sandbox);
+
 /*
- * The same for a scratch copy, or NULL, which has no network itself. Its agent then knows that the
- * certificates in its files are no change of the user's.
+ * As network_prepare_guest(), for a scratch copy, or NULL, which has no network itself. Its agent
+ * then knows that the certificates in its files are no change of the user's.
  */
 void network_prepare_copy(struct sandbox *copy, const struct sandbox *original);
 

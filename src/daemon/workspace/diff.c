@@ -237,15 +237,16 @@ static int report_all(struct comparison *comparison, struct error *err)
         int order = i == then->count  ? 1
                     : j == now->count ? -1
                                       : strcmp(then->items[i].path, now->items[j].path);
-        const struct change *old = order <= 0 ? &then->items[i++] : NULL;
-        const struct change *new = order >= 0 ? &now->items[j++] : NULL;
+        const struct change *first = order <= 0 ? &then->items[i] : &now->items[j];
         struct change change = {
-            .path = old ? old->path : new->path,
-            .original = old ? old->current : new->original,
-            .current = new ? new->current : old->original,
+            .path = first->path,
+            .original = order <= 0 ? first->current : first->original,
+            .current = order >= 0 ? now->items[j].current : first->original,
         };
 
-        if ((old || !then->truncated) && (new || !now->truncated) &&
+        i += order <= 0;
+        j += order >= 0;
+        if ((order <= 0 || !then->truncated) && (order >= 0 || !now->truncated) &&
             report(comparison, &change, err) < 0)
             return -1;
     }
