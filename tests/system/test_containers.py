@@ -33,6 +33,17 @@ def assert_containers_obey_the_policy(sandbox, sites, runtime, network):
     assert [request["host"] for request in sites.requests] == ["www.site.test"]
 
 
+def start_daemon(sandbox, program, greeting):
+    process = sandbox.post("processes", command=f"exec {program} >/tmp/{program} 2>&1")
+
+    def is_up():
+        log = sandbox.run(f"sleep 2; cat /tmp/{program}")
+        assert sandbox.get(f"processes/{process['id']}")["running"], log
+        return greeting in log
+
+    wait_until(is_up, f"{program} to start", 600)
+
+
 @pytest.mark.long
 def test_the_containers_of_docker_and_podman_obey_the_sandboxs_policy(api, make_sandbox, sites):
     image = debian_image(PACKAGES, entry("root.tar", tar(*busybox("ip", "wget"))))
@@ -42,14 +53,9 @@ def test_the_containers_of_docker_and_podman_obey_the_sandboxs_policy(api, make_
     assert_containers_obey_the_policy(sandbox, sites, "podman", "10.88.")
     assert sandbox.run("ls -d /var/lib/containers/storage/overlay/l")
 
-    dockerd = sandbox.post("processes", command="dockerd >/var/log/docker.log 2>&1")
-
-    def is_up():
-        log = sandbox.run("sleep 2; cat /var/log/docker.log")
-        assert sandbox.get(f"processes/{dockerd['id']}")["running"], log
-        return "API listen on" in log
-
-    wait_until(is_up, "dockerd to start", 900)
+    # dockerd would start containerd itself, but gives it less time than emulation takes.
+    start_daemon(sandbox, "containerd", "successfully booted")
+    start_daemon(sandbox, "dockerd", "API listen on")
     assert_containers_obey_the_policy(sandbox, sites, "docker", "172.17.")
     assert sandbox.run("ls -d /var/lib/docker/overlay2/l")
     assert len(connections(sandbox, 2, host="other.site.test", verdict="denied")) == 2
