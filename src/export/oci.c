@@ -119,14 +119,19 @@ static int add_json(struct archive *archive, const char *path, json_object *valu
     return archive_write_data(archive, text.data, text.size) < 0 ? fail(archive, err) : 0;
 }
 
-static int add_json_blob(struct archive *archive, json_object *value, struct blob *blob,
-                         struct error *err)
+static struct blob blob_of(json_object *value)
 {
     struct bytes text = bytes_of_string(json_text(value));
     EVP_MD_CTX *state = digest_start();
 
     digest_add(state, text.data, text.size);
-    *blob = (struct blob){digest_finish(state), text.size};
+    return (struct blob){digest_finish(state), text.size};
+}
+
+static int add_json_blob(struct archive *archive, json_object *value, struct blob *blob,
+                         struct error *err)
+{
+    *blob = blob_of(value);
 
     AUTO_JSON json_object *path = path_of(blob);
     return add_json(archive, json_object_get_string(path), value, err);
@@ -172,6 +177,10 @@ static json_object *make_config(json_object *image, const struct blob *layer)
     json_put(rootfs, "diff_ids", list_of(digest_of(layer)));
     json_put_string(step, "created", CREATED);
     json_put_string(step, "created_by", "hutch image export");
+
+    /* Buildah's cache tells images apart by their layers and history, and not by their settings. */
+    const struct blob settings = blob_of(json_get(config, "config", json_type_object));
+    json_put(step, "comment", digest_of(&settings));
     json_put(config, "history", list_of(step));
     return config;
 }

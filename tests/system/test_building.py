@@ -143,6 +143,7 @@ RUN --mount=type=bind,source=version,target=/dev/v cat /dev/v >/version
 def test_stages_start_from_local_and_private_images_and_only_changes_run(
     api, hutch, build, sites, tmp_path
 ):
+    # It has the same files as the registry's image, and must not be taken for that in the cache.
     import_busybox(api, "local", Env=["KEPT=1"])
     hutch("secret", "set", "TOKEN", "--host", "api.site.test", input="hunter2")
     files = {"Dockerfile": as_windows_saves(MULTI_STAGE), "version": "1", "unrelated": "a"}

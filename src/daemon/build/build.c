@@ -458,12 +458,11 @@ json_object *build_image(struct daemon *daemon, const struct build_request *requ
         .transcript = {.listen = request->listen, .context = request->listener},
         .output = {take_output, OUTPUT_UNLIMITED},
     };
-    AUTO_RESERVATION struct reservation room = {0};
+    const struct builder_request *builder = &request->builder;
 
-    if (quota_reserve_stored(&room, daemon, request->builder.caller->owner, QUOTA_IMAGES, err) <
-            0 ||
-        builder_start(&build.builder, daemon, &request->builder, err) < 0 ||
-        prepare_job(&build, err) < 0 || run_steps(&build, err) < 0)
+    if (quota_check_image(daemon, builder->caller->owner, builder->image_name, err) < 0 ||
+        builder_start(&build.builder, daemon, builder, err) < 0 || prepare_job(&build, err) < 0 ||
+        run_steps(&build, err) < 0)
         return NULL;
 
     json_object *image = store_result(&build, err);

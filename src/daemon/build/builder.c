@@ -16,12 +16,13 @@
 #define CACHE_LIFETIME_MS (MS_PER_S * 60 * 60 * 24 * 30)
 
 /*
- * Buildah leaves some of its containers behind. A checkpoint would keep the guest's cache of files,
- * unless that is freed and Linux has the two seconds that it takes to report it.
+ * Buildah leaves some empty containers behind, which are cleared once there are many. A checkpoint
+ * would keep the guest's cache of files, unless that is freed and Linux has the two seconds that it
+ * takes to report it.
  */
 #define TIDY_UP                                                                                    \
-    "! grep -qs '\"id\"' " BUILDER_HOME                                                            \
-    "/../overlay-containers/containers.json || buildah rm --all; "                                 \
+    "[ -z \"$(find " BUILDER_HOME "/../overlay-containers/containers.json -size +8k)\" ] || "      \
+    "buildah rm --all; "                                                                           \
     "rm -rf " BUILDER_JOB "; "                                                                     \
     "while read -r key size unit; do [ $key = Cached: ] && break; done </proc/meminfo; "           \
     "[ $size -lt 262144 ] || { sync; echo 3 >/proc/sys/vm/drop_caches; sleep 3; }"

@@ -69,10 +69,8 @@ json_object *commit_sandbox(const struct workspace *workspace, const struct comm
                             struct error *err)
 {
     struct sandbox *sandbox = workspace->sandbox;
-    AUTO_RESERVATION struct reservation room = {0};
 
-    if (quota_reserve_stored(&room, sandbox->daemon, workspace->caller->owner, QUOTA_IMAGES, err) <
-        0)
+    if (quota_check_image(sandbox->daemon, workspace->caller->owner, request->name, err) < 0)
         return NULL;
 
     AUTO_JSON json_object *config = make_config(sandbox, request);
