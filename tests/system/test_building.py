@@ -203,6 +203,24 @@ def test_a_failure_names_its_step_and_a_client_that_leaves_ends_its_build(
 
 
 @pytest.mark.long
+def test_the_cache_outlasts_a_change_of_size_a_restart_and_a_time_out(daemon, build, tmp_path):
+    import_busybox(daemon.api, "base")
+    stages = 'FROM base AS first\nCOPY <<"END" /note\n$1\nEND\nFROM first\nRUN sleep 9999\n'
+    write_tree(tmp_path, {"Dockerfile": stages})
+
+    def steps_run(*options):
+        command = "image", "build", tmp_path, "-t", "app", "--target", "first", "--json"
+        return events_of(daemon.hutch(*command, *options))[-1]["steps_run"]
+
+    assert steps_run() == 1
+    assert exported(daemon.api, "app")[0]["note"] == b"$1\n"
+    assert "time is up" in build(tmp_path, "--timeout", "1", status=1).stderr
+    daemon.restart()
+    assert steps_run("--memory", "512") == 0
+    assert steps_run("--memory", "512", "--no-cache") == 1
+
+
+@pytest.mark.long
 def test_a_committed_sandbox_starts_its_clones_with_their_server_up(
     api, hutch, make_sandbox, sites
 ):

@@ -57,10 +57,11 @@ def png(width, pixels):
 def test_a_browser_is_up_at_once_and_is_seen_through_a_forwarded_port(
     api, hutch, make_sandbox, sites, tmp_path
 ):
+    args = settings("ARG")
     image = debian_image(
-        " ".join(settings("ARG").values()).split(),
+        " ".join(args.values()).split(),
         entry("usr/local/bin/desktop", (EXAMPLE / "desktop.sh").read_bytes(), mode=0o755),
-        env=[f"{name}={settings('ARG').get(name, value)}" for name, value in settings("ENV").items()],
+        env=[f"{name}={args.get(name, value)}" for name, value in settings("ENV").items()],
         Labels=settings("LABEL"),
     )
     api.post("/v1/images/import", image.archive(), name="desktop")
