@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import examples
 import pytest
 import ray
+import ray.cloudpickle
 from support import Daemon, wait_until
 from support.registry import Registry
 
@@ -24,6 +25,9 @@ assert [name for _, name in socket.if_nameindex()] == ["lo"], "run test_ray.py i
 HEAD = "127.0.0.2"
 ADDRESS = f"{HEAD}:6379"
 ROOM = 2
+
+# The nodes cannot import this file.
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 class Node:
@@ -172,11 +176,13 @@ os.kill(os.getpid(), 9)
 
 
 def test_the_example_of_the_manual_runs_and_leaves_nothing(nodes, repository):
-    before = [node.holds("checkpoints") for node in nodes]
+    def checkpoints():
+        return {id for node in nodes for id in node.holds("checkpoints")}
+
+    before = checkpoints()
     grade = examples.load("docs/scaling.md", "ray").grade
     assert grade(repository, ["6 * 7", "6 + 7"]) == {0: "passed", 1: "failed"}
-    assert [node.holds("checkpoints") for node in nodes] == before
-    wait_until(all_room_is_free)
+    wait_until(lambda: checkpoints() <= before and all_room_is_free())
 
 
 def test_a_batch_finishes_after_a_node_is_killed(cluster, nodes, tmp_path):
@@ -185,12 +191,14 @@ def test_a_batch_finishes_after_a_node_is_killed(cluster, nodes, tmp_path):
     doomed.exec("echo -n ready >set-up", check=True)
     saved = doomed.checkpoint()
 
-    def jobs_running_on_the_second():
-        events = hutch.Client(second.daemon.socket).events()
-        return [event for event in events if "sleep 3" in str(event.details.get("command"))]
+    events = hutch.Client(second.daemon.socket).events
+    start = max(event.sequence for event in events())
+
+    def a_job_runs_on_the_second():
+        return any("sleep 3" in str(event.details) for event in events(after=start))
 
     def kill_the_second():
-        wait_until(jobs_running_on_the_second, timeout=600)
+        wait_until(a_job_runs_on_the_second, timeout=600)
         second.kill()
         second.daemon.cut_power()
 
