@@ -77,6 +77,9 @@ def _write(content: IO[bytes], mode: int, folder: int, name: str) -> None:
 
 def _place(archive: tarfile.TarFile, member: tarfile.TarInfo, root: int) -> None:
     steps = _steps(member.name)
+    if member.issparse():
+        # The agent writes none, and a few bytes of one could fill the disk.
+        raise InvalidRequestError(f"the sandbox's archive has a sparse file, {member.name!r}")
     if member.isdir():
         with _descend(root, steps):
             return

@@ -104,6 +104,7 @@ class ExecStreamOptions(ExecOptions, total=False):
 class CodeOptions(RunOptions, total=False):
     language: Literal["python", "javascript"] | None
     context: str | None
+    rehearse: bool | None
     max_output_bytes: int | None
 
 

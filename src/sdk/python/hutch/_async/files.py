@@ -24,9 +24,11 @@ def _octal(mode: int | None) -> str | None:
     return None if mode is None else f"{mode:04o}"
 
 
-async def spool(source: AsyncStream[bytes], file: IO[bytes]) -> None:
+async def _spool(source: AsyncStream[bytes], file: IO[bytes], max_bytes: int | None) -> None:
     async with source:
         async for piece in source:
+            if max_bytes is not None and file.tell() + len(piece) > max_bytes:
+                raise TooLargeError(f"the download is larger than max_bytes, {max_bytes}")
             file.write(piece)
     file.seek(0)
 
@@ -150,19 +152,22 @@ class AsyncFiles:
                 mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
                 await self.write(path, file, mode=mode, owner=owner)
 
-    async def download(self, path: GuestPath, local: LocalPath) -> None:
+    async def download(
+        self, path: GuestPath, local: LocalPath, *, max_bytes: int | None = None
+    ) -> None:
         """
         Copies a file or a folder out. `local` names the copy; a folder there is merged with.
 
         Nothing is written outside it, whatever the guest sends. Symbolic links arrive as they are.
+        Nothing is written at all if the file, or the folder's tar, is larger than `max_bytes`.
         """
         found = await self.stat(path, follow=True)
         with tempfile.TemporaryFile() as content:
             if found.type == "directory":
-                await spool(self.read_archive(os.fsencode(path) + b"/."), content)
+                await _spool(self.read_archive(os.fsencode(path) + b"/."), content, max_bytes)
                 await runtime.offload(lambda: _tar.unpack(content, local))
             else:
-                await spool(self.read_stream(path), content)
+                await _spool(self.read_stream(path), content, max_bytes)
                 await runtime.offload(lambda: _tar.save(content, local, found.mode))
 
     def _query(self, path: GuestPath, **more: object) -> Json:

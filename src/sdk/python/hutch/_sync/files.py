@@ -27,9 +27,11 @@ def _octal(mode: int | None) -> str | None:
     return None if mode is None else f"{mode:04o}"
 
 
-def spool(source: Stream[bytes], file: IO[bytes]) -> None:
+def _spool(source: Stream[bytes], file: IO[bytes], max_bytes: int | None) -> None:
     with source:
         for piece in source:
+            if max_bytes is not None and file.tell() + len(piece) > max_bytes:
+                raise TooLargeError(f"the download is larger than max_bytes, {max_bytes}")
             file.write(piece)
     file.seek(0)
 
@@ -153,19 +155,22 @@ class Files:
                 mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
                 self.write(path, file, mode=mode, owner=owner)
 
-    def download(self, path: GuestPath, local: LocalPath) -> None:
+    def download(
+        self, path: GuestPath, local: LocalPath, *, max_bytes: int | None = None
+    ) -> None:
         """
         Copies a file or a folder out. `local` names the copy; a folder there is merged with.
 
         Nothing is written outside it, whatever the guest sends. Symbolic links arrive as they are.
+        Nothing is written at all if the file, or the folder's tar, is larger than `max_bytes`.
         """
         found = self.stat(path, follow=True)
         with tempfile.TemporaryFile() as content:
             if found.type == "directory":
-                spool(self.read_archive(os.fsencode(path) + b"/."), content)
+                _spool(self.read_archive(os.fsencode(path) + b"/."), content, max_bytes)
                 runtime.offload(lambda: _tar.unpack(content, local))
             else:
-                spool(self.read_stream(path), content)
+                _spool(self.read_stream(path), content, max_bytes)
                 runtime.offload(lambda: _tar.save(content, local, found.mode))
 
     def _query(self, path: GuestPath, **more: object) -> Json:
