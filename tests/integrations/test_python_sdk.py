@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from support import wait_until
+from support import oci, wait_until
 
 import hutch as sdk
 
@@ -100,6 +100,8 @@ def test_a_tree_survives_the_way_in_and_out(box, tmp_path):
     box.files.upload(tree, "project")
     box.files.upload(tree / "same", "alone")
     assert box.exec("project/link; ./alone").stdout == "ran\nran\n"
+    (tree / "holes").write_bytes(bytes(100_000) + b"end")
+    box.files.write("project/holes", "end", offset=100_000)
     box.files.download("project", copy)
     box.files.download("alone", tmp_path / "deep/alone")
     subprocess.run(["diff", "-r", "--no-dereference", tree, copy], check=True)
@@ -189,6 +191,24 @@ async def test_asyncio_runs_commands_side_by_side_and_can_cancel_one(api):
         async with await box.fork(2) as forks:
             assert {(await fork.refresh()).parent for fork in forks} == {box.id}
     assert not ids(api)
+
+
+def test_the_daemons_images_pools_and_figures():
+    client = sdk.Client()
+    image = client.images.import_(oci.tar(oci.entry("file", b"content")), name="team/small")
+    try:
+        assert image in client.images.list()
+        again = client.images.import_(client.images.export(image), name="team/small")
+        assert client.images.get("team/small") == again
+    finally:
+        client.images.remove(image)
+    with pytest.raises(sdk.NotFoundError):
+        client.images.get(image)
+
+    pool = client.pools.set("spare", 0)
+    assert pool in client.pools.list()
+    assert client.info().ready and client.usage().admin
+    assert "hutch_" in client.metrics() and client.store_usage().items
 
 
 @pytest.mark.long
