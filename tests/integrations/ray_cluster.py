@@ -163,6 +163,25 @@ def test_mistakes_are_raised_and_take_no_room(cluster, repository):
     wait_until(all_room_is_free)
 
 
+def test_a_node_outlives_its_actor(cluster, nodes):
+    first, _ = nodes
+    with pytest.raises(NodeLostError):
+        cluster.sandbox(near=first.id).call(lambda _: os._exit(1))
+    wait_until(lambda: all_room_is_free() and not first.holds("sandboxes"))
+    with cluster.sandbox(near=first.id) as box:
+        assert box.node == first.id and box.exec("true").ok
+
+
+def test_a_batch_goes_round_a_node_that_refuses_it(cluster, nodes):
+    first, _ = nodes
+    secrets = hutch.Client(first.daemon.socket).secrets
+    secrets.set("ONLY_HERE", "value", hosts=["example.com"])
+    jobs = [{"id": n, "argv": ["true"]} for n in range(3)]
+    results = list(cluster.batch(jobs, chunk_size=1, flags=["--job-secret", "ONLY_HERE"]))
+    secrets.remove("ONLY_HERE")
+    assert [(result.status, result.node) for result in results] == [("passed", first.id)] * 3
+
+
 def test_a_killed_driver_leaves_no_sandbox(nodes, repository):
     script = f"""
 import os, ray, hutch.ray
@@ -220,3 +239,9 @@ def test_a_batch_finishes_after_a_node_is_killed(cluster, nodes, tmp_path):
         doomed.exec("true")
     with cluster.sandbox(checkpoint=saved) as successor:
         assert successor.fork()[0].exec("cat set-up").stdout == "ready"
+
+
+def test_a_batch_that_has_no_room_gives_up(cluster):
+    with cluster.sandbox() as box, pytest.raises(hutch.NoCapacityError):
+        box.fork(ROOM - 1)
+        list(cluster.batch([{"id": 1, "argv": ["true"]}]))

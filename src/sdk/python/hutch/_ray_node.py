@@ -25,6 +25,7 @@ from .options import LocalPath, RegistryAuth
 
 _MOST_CALLS = 1000  # which is also the most that Ray lets an asyncio actor have
 _BATCH_COULD_NOT_RUN = 125
+_MOST_COLLECTED_MIB = 1024  # by one chunk, since that travels as one object in memory
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Outcome:
     results: list[JobResult] = field(default_factory=list)
     collected: bytes = b""
     collected_in: str = ""
+    refused: bool = False
+    """`hutch batch` would not begin, for a reason that may lie with the jobs or with the node."""
 
     def split(
         self, jobs: Sequence[Mapping[str, Any]], out: LocalPath | None, final: bool
@@ -142,9 +145,10 @@ def run_jobs(
     except HutchError as error:
         return Outcome(node, str(error))
 
+    share = f"{max(1, _MOST_COLLECTED_MIB // len(jobs))}"
     with tempfile.TemporaryDirectory() as out:
         done = subprocess.run(
-            ["hutch", "batch", "--out", out, *flags, "-"],
+            ["hutch", "batch", "--out", out, "--max-collect", share, *flags, "-"],
             input=b"".join(encode_json(job) + b"\n" for job in jobs),
             env={**os.environ, "HUTCH_SOCKET": client.socket},
             capture_output=True,
@@ -156,16 +160,8 @@ def run_jobs(
     lines = done.stdout.split(b"\n")[:-1]
     results = [decode(JobResult, json.loads(line) | {"node": node}) for line in lines]
     trouble = done.stderr.decode(errors="replace").strip() or f"hutch exited with {done.returncode}"
-    if done.returncode == _BATCH_COULD_NOT_RUN and not results and _has_room(client):
-        raise InvalidRequestError(f"in the jobs from {jobs[0].get('id')!r} on: {trouble}")
-    return Outcome(node, trouble, results, collected.getvalue(), out)
-
-
-def _has_room(client: Client) -> bool:
-    try:
-        return client.info().capacity["available_memory_mib"] > 0
-    except HutchError:
-        return False
+    refused = done.returncode == _BATCH_COULD_NOT_RUN and not results
+    return Outcome(node, trouble, results, collected.getvalue(), out, refused)
 
 
 class Node:

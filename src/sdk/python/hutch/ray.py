@@ -15,7 +15,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Concatenate, TypeVar, cast
 
 import ray
@@ -25,7 +25,7 @@ from typing_extensions import ParamSpec, Self, Unpack
 
 from . import Sandbox, _ray_node
 from ._ray_node import JobResult, Node, Stored
-from .errors import NoCapacityError, UnavailableError
+from .errors import InvalidRequestError, NoCapacityError, UnavailableError
 from .options import CreateOptions, ForkOptions, LocalPath, RegistryAuth
 
 __all__ = ["Cluster", "ClusterSandbox", "JobResult", "NodeLostError"]
@@ -80,8 +80,27 @@ class _Place:
 @dataclass(frozen=True)
 class _Chunk:
     jobs: list[Job]
+    width: int = 1
     attempt: int = 1
-    failed_on: frozenset[str] = field(default_factory=frozenset)
+    always_refused: bool = True
+    avoiding: frozenset[str] = frozenset()
+
+
+def _settle(
+    chunk: _Chunk, task: Any, out: LocalPath | None, attempts: int
+) -> tuple[list[JobResult], _Chunk | None]:
+    """The results of a task that has ended, and what is to run again."""
+    try:
+        outcome: _ray_node.Outcome = _get(task)
+    except NodeLostError as error:
+        return [JobResult.lost(job, str(error)) for job in chunk.jobs], None
+    final, refused = chunk.attempt == attempts, chunk.always_refused and outcome.refused
+    if final and refused:
+        first = chunk.jobs[0].get("id")
+        raise InvalidRequestError(f"the jobs from {first!r} on were refused: {outcome.trouble}")
+    done, again = ([], chunk.jobs) if refused else outcome.split(chunk.jobs, out, final)
+    retry = _Chunk(again, chunk.width, chunk.attempt + 1, refused, chunk.avoiding | {outcome.node})
+    return done, retry if again else None
 
 
 def _beside(
@@ -177,7 +196,7 @@ class Cluster:
     repository   where checkpoints are pushed, such as "registry.example.com/team/checkpoints"
     auth         the login for that
     push_images  False if every node has the images already, as it has the default one
-    wait_s       how long a sandbox waits for room before NoCapacityError
+    wait_s       how long a sandbox or a batch waits for room before NoCapacityError
     """
 
     def __init__(
@@ -256,58 +275,67 @@ class Cluster:
         """
         if min(width, chunk_size, attempts) < 1:
             raise ValueError("width, chunk_size and attempts must be at least 1")
-        width = self._narrowed(width)
         stored = self._stored(checkpoint) if checkpoint else None
         waiting = iter(jobs)
         running: dict[Any, _Chunk] = {}
+        self._require_nodes()
 
         def submit(chunk: _Chunk) -> None:
-            can_avoid = chunk.failed_on and _capacities().keys() - chunk.failed_on
-            elsewhere = {_NODE_LABEL: f"!in({','.join(chunk.failed_on)})"}
+            room = self._await_room()
+            if not room.keys() - chunk.avoiding:
+                chunk = replace(chunk, avoiding=frozenset())
+            chunk = replace(chunk, width=min(width, *room.values()))
+            elsewhere = {_NODE_LABEL: f"!in({','.join(chunk.avoiding)})"}
             task = _run_jobs.options(
-                resources={RESOURCE: width},
+                resources={RESOURCE: chunk.width},
                 max_retries=attempts - 1,
-                label_selector=elsewhere if can_avoid else None,
+                label_selector=elsewhere if chunk.avoiding else None,
             )
-            running[task.remote(chunk.jobs, stored, ["-j", str(width), *flags], bool(out))] = chunk
+            all_flags = ["-j", str(chunk.width), *flags]
+            running[task.remote(chunk.jobs, stored, all_flags, bool(out))] = chunk
+
+        def resubmit_the_stranded() -> None:
+            """Ray would wait for ever for a node that could take them."""
+            room = self._room()
+            for task, chunk in list(running.items()):
+                if all(room[node] < chunk.width for node in room.keys() - chunk.avoiding):
+                    ray.cancel(task)
+                    submit(running.pop(task))
 
         try:
             while True:
                 # One chunk waits behind each that runs, and the rest of `jobs` stays unread.
-                window = 2 * max(1, int(ray.cluster_resources().get(RESOURCE, 0)) // width)
+                window = 2 * sum(max(1, free // width) for free in self._room().values()) or 1
                 while len(running) < window and (more := [*itertools.islice(waiting, chunk_size)]):
                     submit(_Chunk(more))
                 if not running:
                     return
                 finished, _ = ray.wait(list(running), timeout=_LOOK_FOR_LOSSES_S)
                 if not finished:
-                    self._release_the_lost()
+                    resubmit_the_stranded()
                     continue
-                chunk = running.pop(finished[0])
-                try:
-                    outcome: _ray_node.Outcome = _get(finished[0])
-                except NodeLostError as error:
-                    yield from (JobResult.lost(job, str(error)) for job in chunk.jobs)
-                    continue
-                done, again = outcome.split(chunk.jobs, out, final=chunk.attempt == attempts)
+                done, again = _settle(running.pop(finished[0]), finished[0], out, attempts)
                 if again:
-                    failed_on = chunk.failed_on | {outcome.node}
-                    submit(
-                        replace(chunk, jobs=again, attempt=chunk.attempt + 1, failed_on=failed_on)
-                    )
+                    submit(again)
                 yield from done
         finally:
             for task in running:
                 ray.cancel(task)
 
-    def _narrowed(self, width: int) -> int:
-        """A chunk must fit on a node beside this cluster's own sandboxes, or it would never run."""
-        room = self._require_nodes()
+    def _room(self) -> dict[str, int]:
+        """The nodes that have any room beside this cluster's own sandboxes, and how much."""
+        room = self._release_the_lost()
         for sandbox in list(self._sandboxes.values()):
-            room[sandbox.node] -= 1
-        if max(room.values()) < 1:
-            raise NoCapacityError("this cluster's sandboxes leave no room for a job")
-        return min(width, *(free for free in room.values() if free >= 1))
+            room[sandbox.node] = room.get(sandbox.node, 0) - 1
+        return {node: free for node, free in room.items() if free >= 1}
+
+    def _await_room(self) -> dict[str, int]:
+        deadline = time.monotonic() + self._wait_s
+        while not (room := self._room()):
+            if time.monotonic() > deadline:
+                raise NoCapacityError(f"for {self._wait_s} s no node had room for a job")
+            time.sleep(1)
+        return room
 
     def _release_the_lost(self) -> dict[str, int]:
         """Ray moves a dead node's placement groups to other nodes, where they would waste room."""
@@ -349,24 +377,45 @@ class Cluster:
                 ray.util.remove_placement_group(group)
             raise
 
-    def _send(self, node: str, method: Callable[..., object], *args: object) -> Any:
+    def _send(self, node: str, method: Callable[..., object], *args: object) -> Callable[[], Any]:
+        """Returns a function that waits for the result."""
         with self._lock:
             if node not in self._actors:
                 self._actors[node] = _node_actor.options(scheduling_strategy=_on(node)).remote()
-            return self._actors[node].run.remote(method.__name__, *args)
+            actor = self._actors[node]
+        reference = actor.run.remote(method.__name__, *args)
+
+        def result() -> Any:
+            try:
+                return _get(reference)
+            except NodeLostError:
+                self._give_up_on(node, actor)
+                raise
+
+        return result
+
+    def _give_up_on(self, node: str, actor: Any) -> None:
+        """Its sandboxes ended with it. If the node itself is well, it can have a new actor."""
+        with self._lock:
+            if self._actors.get(node) is not actor:
+                return
+            ray.kill(self._actors.pop(node))
+            for sandbox in list(self._sandboxes.values()):
+                if sandbox.node == node and self._sandboxes.pop(sandbox.id, None) is sandbox:
+                    sandbox._place.release()
 
     def _ask(self, node: str, method: Callable[..., object], *args: object) -> Any:
-        return _get(self._send(node, method, *args))
+        return self._send(node, method, *args)()
 
     def _create(self, nodes: list[str], stored: Stored | None, options: Job) -> list[str]:
         """One sandbox on each of `nodes`, at once; or none."""
         pending = [(node, self._send(node, Node.create, stored, options)) for node in nodes]
         try:
-            return [_get(made) for _, made in pending]
+            return [made() for _, made in pending]
         except Exception:
             for node, made in pending:
                 with contextlib.suppress(Exception):
-                    self._ask(node, Node.remove, _get(made))
+                    self._ask(node, Node.remove, made())
             raise
 
     def _adopt(self, place: _Place, id: str, needs: dict[str, float]) -> ClusterSandbox:
