@@ -8,6 +8,7 @@
 #pragma once
 
 #include "client/client.h"
+#include "e2b/turn.h"
 
 #define E2B_LABEL "hutch.e2b"
 
@@ -15,6 +16,7 @@
 #define E2B_ENVD_VERSION "0.6.4"
 
 #define AUTO_BOX AUTO(e2b_box_free)
+#define AUTO_VISIT AUTO(e2b_visit_end)
 
 enum {
     E2B_DEFAULT_TIMEOUT_S = 300,
@@ -25,7 +27,7 @@ enum {
 struct e2b_box {
     const char *id;
     json_object *view;   /* the daemon's */
-    json_object *record; /* template, timeout_s, auto_resume, internet, network */
+    json_object *record; /* template, timeout_s, auto_resume, internet, network, paused_id */
 };
 
 void e2b_box_free(struct e2b_box *box);
@@ -51,6 +53,12 @@ void e2b_put_timeout(json_object *request, uint32_t timeout_s);
 /* Sets `labels` in such a request. `metadata` may be NULL. */
 void e2b_put_labels(json_object *request, json_object *metadata, json_object *record);
 
+/* Held from finding a sandbox until it has been paused, resumed or given a timeout. */
+struct e2b_turn *e2b_box_take_turn(const char *id);
+
+/* How long it lives when something other than connect() wakes it. */
+uint32_t e2b_box_waking_timeout_s(const struct e2b_box *box);
+
 /* Each of these brings `box` up to date. */
 int e2b_box_change(struct e2b_box *box, struct client *client, json_object *change,
                    struct error *err);
@@ -61,6 +69,22 @@ int e2b_box_pause(struct e2b_box *box, struct client *client, struct error *err)
 /* Wakes it if need be, and lets it live for at least this long. */
 int e2b_box_resume(struct e2b_box *box, struct client *client, uint32_t timeout_s,
                    struct error *err);
+
+/* Gives its timeout back to one that was paused here, and woken through the daemon's own API. */
+void e2b_box_restore_timeout(struct e2b_box *box, struct client *client);
+
+/*
+ * A request's use of a guest. The daemon wakes a sandbox for any of its calls, even one that comes
+ * after a pause, so the end of a visit puts that right. It borrows its strings, and may be zeroed.
+ */
+struct e2b_visit {
+    const char *socket_path;
+    const char *id;
+    uint64_t pauses;
+};
+
+struct e2b_visit e2b_visit_begin(const char *socket_path, const char *id);
+void e2b_visit_end(struct e2b_visit *visit);
 
 /* For a call whose reply matters only as a success: takes it over, and gives 0, or -1 for NULL. */
 int e2b_succeeded(json_object *reply);

@@ -180,7 +180,7 @@ void e2b_start_reply(struct e2b_call *call, int status)
     if (call->began)
         return;
     call->began = true;
-    call->last = call->last || !has_read_request(call);
+    call->last = call->last || !call->peer->is_proven || !has_read_request(call);
     http_start_response(&call->writer, status);
     if (call->last)
         http_add_header(&call->writer, "Connection", "close");

@@ -4,6 +4,7 @@
 #include "base/fiber.h"
 #include "base/fields.h"
 #include "e2b/box.h"
+#include "e2b/peer.h"
 #include "e2b/server.h"
 #include "e2b/wire/envelope.h"
 #include "http/reader.h"
@@ -31,6 +32,7 @@ enum {
 struct e2b_call {
     const struct e2b_server *server;
     struct client *client; /* the connection's own */
+    struct e2b_peer *peer; /* likewise */
     struct http_reader *reader;
     const struct http_head *head;
     struct url url;

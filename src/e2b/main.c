@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -49,10 +50,22 @@ static json_object *list_variables(const struct e2b_server *server)
     return variables;
 }
 
+static int make_output_private(struct error *err)
+{
+    struct stat status;
+
+    if (fstat(STDOUT_FILENO, &status) == 0 && S_ISREG(status.st_mode) &&
+        status.st_mode & (S_IRWXG | S_IRWXO) && fchmod(STDOUT_FILENO, status.st_mode & S_IRWXU) < 0)
+        return error_errno(err, "making the file that the API key is printed to private");
+    return 0;
+}
+
 static int publish_variables(const struct program *program, struct error *err)
 {
     AUTO_JSON json_object *variables = list_variables(&program->server);
 
+    if (!*program->command && make_output_private(err) < 0)
+        return -1;
     json_object_object_foreach (variables, name, value) {
         if (*program->command)
             setenv(name, json_object_get_string(value), true);

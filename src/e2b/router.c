@@ -71,6 +71,9 @@ static int follow_route(struct e2b_call *call, const struct e2b_route *route, st
         return e2b_unsupported(call, "an encoding other than JSON", err);
     if ((is_connect || route->flags & E2B_BODY) && e2b_call_read_body(call, err) < 0)
         return -1;
+
+    AUTO_TURN struct e2b_turn *turn =
+        route->flags & E2B_ALONE ? e2b_box_take_turn(call->parts[0]) : NULL;
     if (route->flags & E2B_SANDBOX &&
         e2b_box_find(&call->box, call->client, call->parts[0], err) < 0)
         return -1;
@@ -89,8 +92,9 @@ static int serve_control(struct e2b_call *call, struct error *err)
 {
     const struct e2b_route *route = find_route(call, control_tables);
 
-    if (!(route && route->flags & E2B_KEYLESS) &&
-        !e2b_secret_matches(call->server->key, e2b_call_header(call, "X-API-Key")))
+    if (e2b_secret_matches(call->server->key, e2b_call_header(call, "X-API-Key")))
+        e2b_peer_prove(call->peer);
+    else if (!(route && route->flags & E2B_KEYLESS))
         return refuse(call, "the API key is wrong; set E2B_API_KEY as \"hutch e2b\" prints it",
                       err);
     return follow_route(call, route, err);
@@ -130,9 +134,32 @@ static int wake_box(struct e2b_call *call, struct error *err)
         return 0;
     if (!json_get_bool(box->record, "auto_resume"))
         return report_pause(call, err);
+    return e2b_box_resume(box, call->client, e2b_box_waking_timeout_s(box), err);
+}
 
-    int64_t timeout_s = MAX(json_get_int(box->record, "timeout_s"), E2B_DEFAULT_TIMEOUT_S);
-    return e2b_box_resume(box, call->client, (uint32_t)timeout_s, err);
+static bool has_public_ports(const struct e2b_box *box)
+{
+    json_object *network = json_get(box->record, "network", json_type_object);
+    json_object *public = json_get(network, "allowPublicTraffic", json_type_boolean);
+
+    return !public || json_object_get_boolean(public);
+}
+
+/* Waits out a pause that is under way. `visit` is to end after the request's last use of it. */
+static int enter_box(struct e2b_call *call, struct e2b_visit *visit, const char *id,
+                     bool has_credentials, struct error *err)
+{
+    AUTO_TURN struct e2b_turn *turn = e2b_box_take_turn(id);
+
+    if (find_box(call, id, err) < 0)
+        return -1;
+    if (!has_credentials && !has_public_ports(&call->box))
+        return error_set(err, ERROR_DENIED,
+                         "this sandbox's ports need the header E2B-Traffic-Access-Token");
+    if (wake_box(call, err) < 0)
+        return -1;
+    *visit = e2b_visit_begin(call->server->socket_path, id);
+    return 0;
 }
 
 /* A sandbox that ended under a request must not pass for a missing file or process. */
@@ -153,7 +180,10 @@ static int explain_failure(struct e2b_call *call, const char *id, struct error *
 static int serve_inside(struct e2b_call *call, const struct e2b_route *route, const char *id,
                         struct error *err)
 {
-    if (find_box(call, id, err) < 0 || wake_box(call, err) < 0 || e2b_read_user(call, err) < 0)
+    AUTO_VISIT struct e2b_visit visit = {0};
+
+    e2b_peer_prove(call->peer);
+    if (enter_box(call, &visit, id, true, err) < 0 || e2b_read_user(call, err) < 0)
         return -1;
     return follow_route(call, route, err) < 0 ? explain_failure(call, id, err) : 0;
 }
@@ -174,15 +204,26 @@ static int serve_sandbox(struct e2b_call *call, const char *id, uint16_t port, s
             return refuse(call, "the sandbox's access token is wrong or missing", err);
         return serve_inside(call, route, id, err);
     }
-    if (find_box(call, id, err) < 0)
-        return -1;
+    /* An id is no secret from the host's other users. */
+    if (has_traffic)
+        e2b_peer_prove(call->peer);
+    else if (!call->peer->is_own)
+        return refuse(call,
+                      "only the user who runs \"hutch e2b\" reaches a sandbox's ports without the "
+                      "header E2B-Traffic-Access-Token",
+                      err);
 
-    json_object *network = json_get(call->box.record, "network", json_type_object);
-    json_object *public = json_get(network, "allowPublicTraffic", json_type_boolean);
-    if (public && !json_object_get_boolean(public) && !has_traffic)
-        return error_set(err, ERROR_DENIED,
-                         "this sandbox's ports need the header E2B-Traffic-Access-Token");
-    return wake_box(call, err) < 0 ? -1 : e2b_forward(call, port, err);
+    AUTO_VISIT struct e2b_visit visit = {0};
+    return enter_box(call, &visit, id, has_traffic, err) < 0 ? -1 : e2b_forward(call, port, err);
+}
+
+/* However many ask, they take one of the owner's connections to the daemon, and do not keep it. */
+static json_object *list_for_anyone(const struct e2b_server *server, struct error *err)
+{
+    AUTO_TURN struct e2b_turn *turn = e2b_turn_take("listing");
+    AUTO(client_close) struct client client = client_at(server->socket_path);
+
+    return e2b_box_list(&client, err);
 }
 
 /* Such a URL does not say whose it is, so each sandbox's token is tried. */
@@ -204,7 +245,7 @@ static int serve_signed(struct e2b_call *call, struct error *err)
     if (expires_s < (uint64_t)(clock_wall_ms() / MS_PER_S))
         return refuse(call, "the signature has expired", err);
 
-    AUTO_JSON json_object *views = e2b_box_list(call->client, err);
+    AUTO_JSON json_object *views = list_for_anyone(call->server, err);
     for (size_t i = 0; i < json_length(views); i++) {
         const char *id = json_get_string(json_object_array_get_idx(views, i), "id");
 

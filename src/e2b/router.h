@@ -7,6 +7,7 @@ enum e2b_route_flag {
     E2B_BODY = 1 << 0,    /* it is JSON, and is read first; Connect's always is */
     E2B_SANDBOX = 1 << 1, /* the first "*" is a sandbox, which is found first */
     E2B_KEYLESS = 1 << 2, /* the handler checks a token of its own */
+    E2B_ALONE = 1 << 3,   /* with E2B_SANDBOX: it holds that sandbox's turn */
 };
 
 /* A table ends with a zeroed route. In a pattern, "*" is one component of the path. */

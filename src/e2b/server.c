@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/pace.h"
+#include "e2b/peer.h"
 #include "e2b/router.h"
 
 enum {
@@ -72,26 +73,36 @@ static void discard_input(struct stream *stream)
     }
 }
 
-void e2b_server_converse(const struct e2b_server *server, int fd)
+/* Returns whether the client may still be sending. */
+static bool answer_requests(const struct e2b_server *server, struct stream *stream,
+                            struct e2b_peer *peer)
 {
-    AUTO(stream_close) struct stream stream = stream_from_fd(fd);
     AUTO(client_close) struct client client = client_at(server->socket_path);
     AUTO(http_reader_free) struct http_reader reader;
 
-    http_reader_init(&reader, &stream, HTTP_READ_REQUESTS);
-    for (int64_t patience_ms = FIRST_HEAD_MS; await_request(&stream, patience_ms);) {
+    http_reader_init(&reader, stream, HTTP_READ_REQUESTS);
+    for (int64_t patience_ms = FIRST_HEAD_MS; await_request(stream, patience_ms);) {
         struct e2b_call call;
         struct error err = {0};
 
         e2b_call_init(&call, server, &client, &reader);
+        call.peer = peer;
 
         bool failed = e2b_call_read_head(&call, &err) < 0 || e2b_dispatch(&call, &err) < 0;
-        if (!e2b_call_finish(&call, failed ? &err : NULL)) {
-            discard_input(&stream);
-            return;
-        }
+        if (!e2b_call_finish(&call, failed ? &err : NULL))
+            return true;
         patience_ms = IDLE_MS;
     }
+    return false;
+}
+
+void e2b_server_converse(const struct e2b_server *server, int fd)
+{
+    AUTO(stream_close) struct stream stream = stream_from_fd(fd);
+    AUTO(e2b_peer_release) struct e2b_peer peer = {0};
+
+    if (e2b_peer_admit(&peer, fd) && answer_requests(server, &stream, &peer))
+        discard_input(&stream);
 }
 
 static void serve(void *argument)

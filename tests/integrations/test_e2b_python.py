@@ -1,6 +1,7 @@
 """E2B's own Python SDKs, against `hutch e2b` and real guests."""
 
 import asyncio
+import concurrent.futures
 import datetime
 import io
 import json
@@ -323,6 +324,37 @@ def test_a_sandbox_pauses_and_resumes_by_itself(bridge):
         assert box.get_info().state == "running"
 
 
+def test_a_pause_holds_against_requests_that_overlap_it(bridge):
+    with Sandbox.create(timeout=HOUR) as box, concurrent.futures.ThreadPoolExecutor() as pool:
+        path = f"/v1/sandboxes/{box.sandbox_id}"
+
+        def poll():
+            with pytest.raises(e2b.SandboxException, match="paused"):
+                while True:
+                    box.files.exists("/home/user")
+
+        polling = pool.submit(poll)
+        assert box.files.exists("/home/user") and box.pause()
+        polling.result()
+        wait_until(lambda: box.get_info().state == "paused", "the pause to hold")
+
+        bridge.daemon.api.post(f"{path}/resume")
+        wait_until(lambda: bridge.daemon.api.get(path)["ttl_s"] == HOUR, "its timeout")
+
+
+def test_a_file_that_gets_the_key_is_made_private(bridge, tmp_path):
+    path = tmp_path / "e2b.env"
+    command = ["hutch", "e2b", "--key-file", bridge.key_file, "--port", "0"]
+    with path.open("w") as file:
+        path.chmod(0o644)
+        with subprocess.Popen(command, stdout=file) as server:
+            try:
+                wait_until(lambda: bridge.key in path.read_text(), "the key")
+            finally:
+                server.terminate()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 def test_keys_and_tokens_are_checked(bridge, box):
     with pytest.raises(e2b.AuthenticationException):
         Sandbox.create(api_key="e2b_" + "0" * 40)
@@ -398,6 +430,8 @@ def test_a_template_is_built(bridge, tmp_path):
 
     assert Template.assign_tags("mine:v1.0", "stable").build_id == built.build_id
     Template.remove_tags("mine", "v1.0")
+    with Sandbox.create("mine:stable") as box:
+        assert out(box, "cat note") == "built by user\n"
     assert {tag.tag for tag in Template.get_tags("mine")} == {"default", "stable"}
     assert [info.template_id for info in Template.list().next_items()] == ["mine"]
 

@@ -159,6 +159,7 @@ static int receive_upload(struct e2b_call *call, struct error *err)
         error_set(err, ERROR_DENIED, "the upload's token is wrong");
         return e2b_call_fail_as(call, E2B_UNAUTHENTICATED);
     }
+    e2b_peer_prove(call->peer);
 
     AUTO_FD int fd = spool_body(call, err);
     if (fd < 0)

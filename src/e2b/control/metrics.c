@@ -116,8 +116,10 @@ void e2b_metrics_collect(void *server)
             AUTO_BOX struct e2b_box box = {0};
 
             client.deadline = clock_deadline(PATIENCE_MS);
-            if (e2b_box_adopt(&box, json_object_array_get_idx(views, i)) &&
-                e2b_box_is(&box, "running"))
+            if (!e2b_box_adopt(&box, json_object_array_get_idx(views, i)))
+                continue;
+            e2b_box_restore_timeout(&box, &client);
+            if (e2b_box_is(&box, "running"))
                 measure(&client, &box, &ignored);
         }
     }

@@ -211,7 +211,10 @@ static int set_nth_tag(struct e2b_template *template, json_object *tags, size_t 
     return e2b_template_set_tag(template, tag, err);
 }
 
-/* A checkpoint has one name, so another tag is another checkpoint, which shares its layers. */
+/*
+ * A checkpoint has one name, so another tag is another checkpoint, which shares its layers. The
+ * copy that it is taken of is paused, so that all the new tags hold the same.
+ */
 static int assign_tags(struct e2b_call *call, struct error *err)
 {
     AUTO_JSON json_object *request = json_object_new_object();
@@ -230,7 +233,8 @@ static int assign_tags(struct e2b_call *call, struct error *err)
 
     AUTO_JSON json_object *copy = client_call(call->client, err, request, "POST /v1/sandboxes");
     const char *id = json_get_string(copy, "id");
-    bool failed = !copy;
+    bool failed = !copy || e2b_succeeded(client_call(call->client, err, NULL,
+                                                     "POST /v1/sandboxes/%s/pause", id)) < 0;
     for (size_t i = 0; !failed && i < json_length(tags); i++)
         failed =
             set_nth_tag(&template, tags, i, err) < 0 ||
