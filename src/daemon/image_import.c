@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #include "base/alloc.h"
@@ -12,6 +13,7 @@
 #include "base/install.h"
 #include "base/text.h"
 #include "base/unix.h"
+#include "daemon/capacity.h"
 #include "daemon/images.h"
 #include "daemon/turns.h"
 #include "daemon/users/quota.h"
@@ -22,13 +24,15 @@
 enum {
     PIECE_SIZE = 256 * KIB,
     LONGEST_RESULT = 8 * MIB,
-    SPARE_DISK = 128 * MIB, /* what an import leaves for running sandboxes */
+    DISK_WATCH_MS = 50,
 };
 
 struct importer {
     struct daemon *daemon;
     struct image_draft draft;
-    uint64_t limit;
+    uint64_t disk_reserve;
+    bool hit_reserve;
+    struct fiber_group watcher;
     int pidfd;
     struct stream archive;
     struct stream result;
@@ -48,10 +52,11 @@ static int connect_stream(struct stream *ours, int *theirs, struct error *err)
     return fcntl(*theirs, F_SETFL, 0) < 0 ? error_errno(err, "setting up a socket") : 0;
 }
 
-static int spawn(struct importer *importer, struct error *err)
+static int spawn(struct importer *importer, bool is_root, struct error *err)
 {
     AUTO_FREE char *program = install_path("libexec/hutch/hutch-import");
-    AUTO_FREE char *limit = alloc_printf("--max-mib=%" PRIu64, importer->limit / MIB);
+    AUTO_FREE char *limit =
+        alloc_printf("--max-mib=%" PRIu64, importer_limit(importer->daemon) / MIB);
     AUTO_FD int archive = -1;
     AUTO_FD int result = -1;
     pid_t pid;
@@ -63,7 +68,8 @@ static int spawn(struct importer *importer, struct error *err)
     const int fds[] = {archive, importer->draft.fd, result};
     const struct jail_request request = {
         .program = program,
-        .argv = (const char *[]){"hutch-import", "--no-digest", limit, NULL},
+        .argv =
+            (const char *[]){"hutch-import", "--no-digest", limit, is_root ? "--root" : NULL, NULL},
         .fds = fds,
         .fd_count = ARRAY_SIZE(fds),
         .stderr_fd = -1,
@@ -73,20 +79,64 @@ static int spawn(struct importer *importer, struct error *err)
     return importer->pidfd < 0 ? -1 : 0;
 }
 
-struct importer *importer_start(struct daemon *daemon, struct error *err)
+static bool is_short_of_disk(const struct importer *importer)
+{
+    struct statvfs filesystem;
+
+    return fstatvfs(importer->draft.fd, &filesystem) == 0 &&
+           filesystem.f_bavail * filesystem.f_frsize < importer->disk_reserve;
+}
+
+static int refuse_disk(const struct importer *importer, struct error *err)
+{
+    return error_set(err, ERROR_DISK_FULL,
+                     "the daemon's disk has no room for the image, beside the %" PRIu64
+                     " MiB that are kept in reserve; see \"hutch df\"",
+                     importer->disk_reserve / MIB);
+}
+
+/* Others write to the disk too, so what is free at the start says little. */
+static void watch_disk(void *argument)
+{
+    struct importer *importer = argument;
+
+    while (!wait_for_fd(importer->pidfd, POLLIN, clock_deadline(DISK_WATCH_MS))) {
+        if (!is_short_of_disk(importer))
+            continue;
+        importer->hit_reserve = true;
+        pidfd_send_signal(importer->pidfd, SIGKILL, NULL, 0);
+    }
+}
+
+static struct importer *start(struct daemon *daemon, bool is_root, struct error *err)
 {
     AUTO_IMPORTER struct importer *importer = NEW(struct importer);
+    struct capacity capacity;
 
-    *importer =
-        (struct importer){daemon, NO_IMAGE_DRAFT, 0, -1, STREAM_CLOSED, STREAM_CLOSED, NULL};
-    if (store_image_begin(daemon->store, &importer->draft, err) < 0)
+    *importer = (struct importer){.daemon = daemon,
+                                  .draft = NO_IMAGE_DRAFT,
+                                  .pidfd = -1,
+                                  .archive = STREAM_CLOSED,
+                                  .result = STREAM_CLOSED};
+    if (capacity_measure(daemon, &capacity, err) < 0 ||
+        store_image_begin(daemon->store, &importer->draft, err) < 0)
         return NULL;
-    if (importer->draft.free_bytes < SPARE_DISK + MIB) {
-        error_set(err, ERROR_DISK_FULL, "the daemon's disk has no room for an image");
+    importer->disk_reserve = capacity.disk_reserve;
+    if ((is_short_of_disk(importer) ? refuse_disk(importer, err) : spawn(importer, is_root, err)) <
+        0)
         return NULL;
-    }
-    importer->limit = MIN(importer_limit(daemon), importer->draft.free_bytes - SPARE_DISK);
-    return spawn(importer, err) < 0 ? NULL : TAKE(importer);
+    fiber_group_spawn(&importer->watcher, watch_disk, importer);
+    return TAKE(importer);
+}
+
+struct importer *importer_start(struct daemon *daemon, struct error *err)
+{
+    return start(daemon, false, err);
+}
+
+struct importer *importer_start_root(struct daemon *daemon, struct error *err)
+{
+    return start(daemon, true, err);
 }
 
 static siginfo_t stop(struct importer *importer)
@@ -96,14 +146,14 @@ static siginfo_t stop(struct importer *importer)
     if (importer->pidfd >= 0) {
         pidfd_send_signal(importer->pidfd, SIGKILL, NULL, 0);
         wait_for_fd(importer->pidfd, POLLIN, NO_DEADLINE);
+        fiber_group_wait(&importer->watcher);
         waitid(P_PIDFD, (id_t)importer->pidfd, &end, WEXITED | WNOHANG);
         fd_close(&importer->pidfd);
     }
     return end;
 }
 
-static void explain_refusal(const struct importer *importer, json_object *failure,
-                            struct error *err)
+static void explain_refusal(json_object *failure, struct error *err)
 {
     const char *name = json_get_string(failure, "code");
     const char *message = json_get_string(failure, "message");
@@ -112,9 +162,6 @@ static void explain_refusal(const struct importer *importer, json_object *failur
     /* The damage is in the caller's archive, and not in anything of ours. */
     error_set(err, code == ERROR_CORRUPT ? ERROR_INVALID : code, "%s",
               message ? message : "the importer failed");
-    if (code == ERROR_TOO_LARGE && importer->limit < importer_limit(importer->daemon))
-        error_set(err, code, "%s (the daemon's disk has room for %" PRIu64 " MiB)", err->message,
-                  importer->limit / MIB);
 }
 
 /* Ends the archive, and then the importer. */
@@ -129,6 +176,10 @@ static json_object *read_result(struct importer *importer, struct error *err)
 
     siginfo_t end = stop(importer);
     struct bytes text = stream_buffered(&importer->result);
+    if (importer->hit_reserve) {
+        refuse_disk(importer, err);
+        return NULL;
+    }
     if (text.size == 0) {
         error_set(err, ERROR_INTERNAL,
                   "the importer ended with %s %d; the archive may need more memory than it may use",
@@ -140,7 +191,7 @@ static json_object *read_result(struct importer *importer, struct error *err)
     json_object *failure = json_get(result, "error", json_type_object);
     if (!failure)
         return TAKE(result);
-    explain_refusal(importer, failure, err);
+    explain_refusal(failure, err);
     return NULL;
 }
 

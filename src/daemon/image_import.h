@@ -27,6 +27,9 @@ struct importer;
 #define AUTO_IMPORTER AUTO(importer_end)
 
 struct importer *importer_start(struct daemon *daemon, struct error *err);
+
+/* For a tar that is a root filesystem, even if it holds the files of an image. */
+struct importer *importer_start_root(struct daemon *daemon, struct error *err);
 int importer_write(struct importer *importer, const void *data, size_t size, struct error *err);
 
 /* Lays these over the labels of the image's config. They are borrowed, and may be NULL. */

@@ -40,19 +40,21 @@ static int apply_layers(struct import *import, struct error *err)
     return 0;
 }
 
-static int build_tree(struct import *import, int input_fd, struct error *err)
+static int build_tree(struct import *import, int input_fd, bool is_root, struct error *err)
 {
     if (apply_tar(import, input_fd, NULL, err) < 0 || spool_flush(&import->spool, err) < 0)
         return -1;
     if (TAILQ_EMPTY(&import->tree.root->children))
         return error_set(err, ERROR_INVALID, "the archive holds no files");
+    if (is_root)
+        return 0;
 
     int is_image = container_read(&import->tree, import->spool.fd, &import->container, err);
     return is_image > 0 ? apply_layers(import, err) : is_image;
 }
 
-json_object *import_image(int input_fd, int image_fd, const struct image_limits *limits,
-                          struct error *err)
+static json_object *convert(int input_fd, int image_fd, bool is_root,
+                            const struct image_limits *limits, struct error *err)
 {
     AUTO(import_free) struct import *import = NEW(struct import);
     uint64_t size;
@@ -61,7 +63,7 @@ json_object *import_image(int input_fd, int image_fd, const struct image_limits 
     import->budget.limit = limits->bytes;
     tree_init(&import->tree, limits);
     if (spool_start(&import->spool, image_fd, limits->bytes, err) < 0 ||
-        build_tree(import, input_fd, err) < 0 ||
+        build_tree(import, input_fd, is_root, err) < 0 ||
         ext4_write(&import->tree, &import->spool, &size, err) < 0)
         return NULL;
 
@@ -69,6 +71,18 @@ json_object *import_image(int input_fd, int image_fd, const struct image_limits 
     json_put_int(result, "size", (int64_t)size);
     json_merge(json_put_object(result, "config"), import->container.config);
     return result;
+}
+
+json_object *import_image(int input_fd, int image_fd, const struct image_limits *limits,
+                          struct error *err)
+{
+    return convert(input_fd, image_fd, false, limits, err);
+}
+
+json_object *import_root(int input_fd, int image_fd, const struct image_limits *limits,
+                         struct error *err)
+{
+    return convert(input_fd, image_fd, true, limits, err);
 }
 
 int import_add_digest(json_object *result, int image_fd, struct error *err)

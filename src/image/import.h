@@ -23,5 +23,9 @@
 json_object *import_image(int input_fd, int image_fd, const struct image_limits *limits,
                           struct error *err);
 
+/* The same for an archive that is known to be a root filesystem, whatever it holds. */
+json_object *import_root(int input_fd, int image_fd, const struct image_limits *limits,
+                         struct error *err);
+
 /* Adds "digest", the image's SHA-256 in hex, to that. */
 int import_add_digest(json_object *result, int image_fd, struct error *err);

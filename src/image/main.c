@@ -49,7 +49,7 @@ static const struct jail_rule JAIL_RULES[] = {
 };
 
 static const char USAGE[] =
-    "Usage: hutch-import [--no-digest] [--max-mib=N] 3<ARCHIVE 4<>IMAGE 5>RESULT\n"
+    "Usage: hutch-import [--root] [--no-digest] [--max-mib=N] 3<ARCHIVE 4<>IMAGE 5>RESULT\n"
     "       hutch-import --format-version\n"
     "\n"
     "Turns a root filesystem's tar, the output of `docker save` or an OCI archive into an ext4\n"
@@ -95,11 +95,13 @@ static json_object *report_failure(const struct error *err)
     return result;
 }
 
-static bool read_options(char **words, struct image_limits *limits, bool *hashes)
+static bool read_options(char **words, struct image_limits *limits, bool *hashes, bool *is_root)
 {
     for (uint64_t mib; *words; words++) {
         if (strcmp(*words, "--no-digest") == 0)
             *hashes = false;
+        else if (strcmp(*words, "--root") == 0)
+            *is_root = true;
         else if (text_starts_with(*words, "--max-mib=") &&
                  text_parse_u64(strchr(*words, '=') + 1, &mib))
             limits->bytes = MIN(mib, limits->bytes / MIB) * MIB;
@@ -113,19 +115,22 @@ int main(int argc, char **argv)
 {
     struct image_limits limits = IMAGE_DEFAULT_LIMITS;
     bool hashes = true;
+    bool is_root = false;
 
     if (argc == 2 && strcmp(argv[1], "--format-version") == 0) {
         printf("%d\n", EXT4_FORMAT_VERSION);
         return EXIT_SUCCESS;
     }
-    if (!read_options(argv + 1, &limits, &hashes) || !has_descriptors()) {
+    if (!read_options(argv + 1, &limits, &hashes, &is_root) || !has_descriptors()) {
         fputs(USAGE, stderr);
         return EXIT_USAGE;
     }
 
     struct error err = {0};
     AUTO_JSON json_object *result =
-        lock_in(&err) < 0 ? NULL : import_image(ARCHIVE_FD, IMAGE_FD, &limits, &err);
+        lock_in(&err) < 0
+            ? NULL
+            : (is_root ? import_root : import_image)(ARCHIVE_FD, IMAGE_FD, &limits, &err);
     bool failed = !result || (hashes && import_add_digest(result, IMAGE_FD, &err) < 0);
 
     if (failed) {

@@ -1,7 +1,6 @@
 #include "store/images.h"
 
 #include <fcntl.h>
-#include <sys/statvfs.h>
 
 #include "store/blob.h"
 #include "store/files.h"
@@ -30,11 +29,7 @@ static int create_file(void *argument, struct error *err)
 {
     struct image_draft *draft = argument;
     const struct store *store = draft->file->store;
-    struct statvfs filesystem;
 
-    if (fstatvfs(store->data_fd, &filesystem) < 0)
-        return error_errno(err, "measuring %s", store->folder);
-    draft->free_bytes = filesystem.f_bavail * filesystem.f_frsize;
     draft->fd = files_create(store->data_fd, draft->file->name, err);
     return draft->fd < 0 ? -1 : 0;
 }

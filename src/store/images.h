@@ -21,8 +21,7 @@ int store_image_open(struct stored_image *image, struct error *err);
 /* A file that is to become an image. Unless it does, it is collected. */
 struct image_draft {
     struct blob *file;
-    int fd;              /* for reading and writing */
-    uint64_t free_bytes; /* on its disk, when it was made */
+    int fd; /* for reading and writing */
 };
 
 #define NO_IMAGE_DRAFT ((struct image_draft){.fd = -1})

@@ -20,7 +20,6 @@
 enum {
     INPUT_SIZE = 256 * KIB,
     OUTPUT_STEP = 1 * MIB,
-    SPARE_DISK = 64 * MIB,
 };
 
 /* A layer or the image, as it arrives. */
@@ -281,14 +280,17 @@ static int check_space(void *argument, struct error *err)
 }
 
 /* How many pages a parcel brings is not known beforehand. */
-static int watch_space(const struct store *store, struct error *err)
+static int watch_space(const struct store *store, uint64_t reserve, struct error *err)
 {
     struct statvfs filesystem;
 
     if (fstatvfs(store->data_fd, &filesystem) < 0)
         return error_errno(err, "measuring %s", store->folder);
-    if (filesystem.f_bavail * filesystem.f_frsize < SPARE_DISK)
-        return error_set(err, ERROR_DISK_FULL, "%s has no room for the checkpoint", store->folder);
+    if (filesystem.f_bavail * filesystem.f_frsize < reserve)
+        return error_set(err, ERROR_DISK_FULL,
+                         "%s has no room for the checkpoint, beside the %" PRIu64
+                         " MiB that are kept in reserve",
+                         store->folder, reserve / MIB);
     return 0;
 }
 
@@ -338,7 +340,7 @@ static int take_frame(void *argument, struct error *err)
     if (file->blob && file->fd < 0 &&
         (file->fd = files_create(importer->store->data_fd, file->blob->name, err)) < 0)
         return -1;
-    if (importer->parcels && watch_space(importer->store, err) < 0)
+    if (importer->parcels && watch_space(importer->store, importer->parcels->disk_reserve, err) < 0)
         return -1;
     if (importer->frame.tag == EXPORT_FILE_END)
         return finish_file(file, wire_as_string(rest), err);

@@ -32,3 +32,12 @@ def test_a_key_outlives_its_sandbox_and_the_daemon_and_fits_one_request(daemon, 
     assert api.post(target, {"name": "once"}, headers=key) == first
     assert api.fails("POST", target, {"name": "twice"}, headers=key).code == "conflict"
     assert api.fails("POST", "/v1/sandboxes", {"name": "once"}, headers=key).code == "conflict"
+
+
+def test_a_login_is_no_part_of_what_is_remembered(api):
+    key = new_key()
+    first, again = (
+        api.post("/v1/sandboxes", {"auth": {"identity_token": token}}, headers=key)
+        for token in ("old", "refreshed")
+    )
+    assert first == again

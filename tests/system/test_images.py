@@ -1,6 +1,8 @@
 """Importing images, and running them as Docker would. Each image that runs costs a boot."""
 
 import gzip
+import itertools
+import json
 import os
 import struct
 import subprocess
@@ -9,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from support import wait_until
+from support import BUILD, wait_until
 from support.oci import Image, busybox, entry, folder, hard_link, symlink, tar
 from support.registry import Registry
 
@@ -86,7 +88,8 @@ def test_a_pulled_image_is_the_tree_that_umoci_unpacks(api, make_sandbox, tmp_pa
         entry("dynamic", dynamic.read_bytes(), mode=0o755),
         entry(str(loader)[1:], loader.read_bytes(), mode=0o755),
     ]
-    image = Image(programs, *tricky_layers(), Entrypoint=["./static"], Cmd=["t"])
+    in_run = [entry("run/app.pid", b"1", uid=7, mode=0o640), symlink("run/link", "app.pid", uid=8)]
+    image = Image(programs + in_run, *tricky_layers(), Entrypoint=["./static"], Cmd=["t"])
     layout = image.write_layout(tmp_path / "layout")
     subprocess.run(["umoci", "unpack", f"--image={layout}:1", tmp_path / "bundle"], check=True)
     expected = parse_survey(
@@ -99,6 +102,10 @@ def test_a_pulled_image_is_the_tree_that_umoci_unpacks(api, make_sandbox, tmp_pa
         sandbox = make_sandbox(image=registry.put(image, "tricky:1"), **SMALL)
     assert parse_survey(sandbox.post("exec", entrypoint=True)["stdout"]) == expected
     assert parse_survey(sandbox.run(["/dynamic", "t"])) == expected
+
+    copied = parse_survey(sandbox.run(["/static", "run/app.pid", "run/link"]))
+    assert {"mode=100640", "owner=7:0", "size=1"} <= set(copied[b"run/app.pid"][1])
+    assert {"target=app.pid", "owner=8:0"} <= set(copied[b"run/link"][1])
 
     result = sandbox.exec("true")
     assert result["exit_code"] == 127 and "no shell" in result["stderr"]
@@ -195,6 +202,32 @@ def test_bad_archives_and_names_change_nothing(api, host):
 
     api.delete("/v1/images/app")
     wait_until(lambda: len(image_files(host)) == 1, "the files of all but the default image to go")
+
+
+def test_an_import_stops_at_the_reserve_of_disk(daemon, api):
+    """The reserve is set just below what is free, and the archive goes on until it is refused."""
+    endless = entry("endless", size=4 << 30)[0].tobuf()
+    noise = os.urandom(1 << 20)
+    free_mib = int(daemon.host.run(f"df -Pm {daemon.host.state}").split()[-3])
+    try:
+        daemon.configure(f"[limits]\ndisk_reserve_mib = {free_mib - 8}")
+        daemon.reload()
+        body = itertools.chain([endless], itertools.repeat(noise, 4096))
+        error = api.fails("POST", "/v1/images/import", body, name="endless")
+    finally:
+        daemon.configure("")
+        daemon.reload()
+    assert error.code == "disk_full" and "in reserve" in error.message
+
+
+def test_a_root_that_holds_an_image_can_be_declared_a_root(tmp_path):
+    def config_of(*options):
+        importer = BUILD / "libexec/hutch/hutch-import"
+        command = ["sh", "-c", '"$@" 3<&0 4<>image 5>&1', "-", importer, *options]
+        archive = Image(TINY, Cmd=["inner"]).archive()
+        return json.loads(subprocess.check_output(command, input=archive, cwd=tmp_path))["config"]
+
+    assert (config_of(), config_of("--root")) == ({"Cmd": ["inner"]}, {})
 
 
 @pytest.mark.long

@@ -4,9 +4,11 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/sendfile.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -87,21 +89,52 @@ void system_add_plumbing(int folder_fd, const char *path, mode_t mode)
     fsetxattr(fd, WORKLOAD_PLUMBING_XATTR, "", 0, 0);
 }
 
-static int copy_folder(struct walk *walk, const struct walk_entry *entry, struct error *err)
+/* These two set only errno. */
+static int copy_file(const struct walk_entry *entry)
+{
+    AUTO_FD int from = openat(entry->folder_fd, entry->name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_FD int to = from < 0 ? -1 : open(entry->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
+    ssize_t count = -1;
+
+    while (to >= 0 && (count = sendfile(to, from, NULL, MIB)) > 0)
+        continue;
+    return (int)count;
+}
+
+static int make_like(const struct walk_entry *entry)
+{
+    mode_t type = entry->status.st_mode & S_IFMT;
+    char target[PATH_MAX] = "";
+
+    if (type == S_IFDIR)
+        return mkdir(entry->path, 0);
+    if (type == S_IFREG)
+        return copy_file(entry);
+    if (type != S_IFLNK)
+        return mknod(entry->path, type, entry->status.st_rdev);
+    if (readlinkat(entry->folder_fd, entry->name, target, sizeof(target) - 1) < 0)
+        return -1;
+    return symlink(target, entry->path);
+}
+
+/* One that fails, as a file does that is too large for /run, does not keep the others out. */
+static int copy_entry(struct walk *walk, const struct walk_entry *entry, struct error *err)
 {
     const struct stat *status = &entry->status;
 
     (void)walk;
-    if (S_ISDIR(status->st_mode) &&
-        (mkdir(entry->path, 0) < 0 || chown(entry->path, status->st_uid, status->st_gid) < 0 ||
-         chmod(entry->path, status->st_mode & ALLPERMS) < 0))
-        return error_errno(err, "making %s", entry->path);
+    (void)err;
+    if (make_like(entry) < 0 || lchown(entry->path, status->st_uid, status->st_gid) < 0 ||
+        (!S_ISLNK(status->st_mode) && chmod(entry->path, status->st_mode & ALLPERMS) < 0)) {
+        log_warning("cannot provide %s: %s", entry->path, strerror(errno));
+        unlink(entry->path);
+    }
     return 0;
 }
 
 static int mount_filesystems(struct error *err)
 {
-    struct walk walk = {.visit = copy_folder};
+    struct walk walk = {.visit = copy_entry};
 
     for (size_t i = 0; i < ARRAY_SIZE(filesystems); i++)
         if (system_mount(filesystems[i].type, filesystems[i].type, filesystems[i].target,
@@ -111,7 +144,7 @@ static int mount_filesystems(struct error *err)
         if (symlink(links[i][1], links[i][0]) < 0)
             return error_errno(err, "making %s", links[i][0]);
 
-    /* Servers expect the folders that their image has under /run. */
+    /* Servers expect what their image has under /run. */
     if (walk_folder(&walk, workload.overlay_fd, "run", "/run", err) < 0)
         log_warning("%s", err->message);
     if (folder_make(RUNNERS_FOLDER, 0755, err) < 0)

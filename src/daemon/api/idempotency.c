@@ -44,13 +44,17 @@ static bool is_valid_key(const char *key)
     return *key && strlen(key) <= API_MAX_IDEMPOTENCY_KEY;
 }
 
+/* A registry's login is left out, or passwords could be tried against the stored digest. */
 static void digest_request(const struct call *call, struct claim *claim)
 {
     const struct http_head *head = &call->exchange->reader->head;
+    AUTO_JSON json_object *body = json_object_new_object();
     AUTO_BUFFER struct buffer text = {0};
     uint8_t digest[SHA256_DIGEST_LENGTH];
 
-    buffer_printf(&text, "%s %s %s", head->method, head->target, json_text(call->body));
+    json_merge(body, call->body);
+    json_object_object_del(body, "auth");
+    buffer_printf(&text, "%s %s %s", head->method, head->target, json_text(body));
     SHA256(text.data, text.size, digest);
     text_hex(claim->request, (struct bytes){digest, sizeof(digest)});
 }

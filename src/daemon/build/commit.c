@@ -75,7 +75,8 @@ json_object *commit_sandbox(const struct workspace *workspace, const struct comm
 
     AUTO_JSON json_object *config = make_config(sandbox, request);
     AUTO_SCRATCH struct sandbox *copy = sandbox_boot_files(sandbox, err);
-    AUTO_IMPORTER struct importer *importer = copy ? importer_start(sandbox->daemon, err) : NULL;
+    AUTO_IMPORTER struct importer *importer =
+        copy ? importer_start_root(sandbox->daemon, err) : NULL;
     struct data_sink sink = {.write = feed_importer, .context = importer};
 
     if (!importer ||

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "daemon/capacity.h"
 #include "daemon/checkpoints.h"
 #include "daemon/turns.h"
 #include "daemon/users/quota.h"
@@ -204,7 +205,7 @@ struct checkpoint *checkpoint_pull(struct daemon *daemon, owner_id owner,
                                    struct checkpoint_transfer *transfer, struct error *err)
 {
     AUTO(journey_end) struct journey journey = {NO_REGISTRY_SESSION, .transfer = transfer};
-    const struct parcel_source source = {open_parcel, read_parcel, &journey};
+    struct capacity capacity;
     struct registry_session *session = &journey.session;
     AUTO_CHECKPOINT struct checkpoint *checkpoint = NULL;
     AUTO_RESERVATION struct reservation reservation = {0};
@@ -219,7 +220,11 @@ struct checkpoint *checkpoint_pull(struct daemon *daemon, owner_id owner,
 
     /* Of two pulls of one checkpoint, the second so finds all that the first has fetched. */
     AUTO_TURN struct turn *turn = turn_take(owner, session->reference.text);
-    if (registry_read_manifest(session, err) == 0 && list_parcels(&journey, err) == 0) {
+    if (registry_read_manifest(session, err) == 0 && list_parcels(&journey, err) == 0 &&
+        capacity_measure(daemon, &capacity, err) == 0) {
+        const struct parcel_source source = {open_parcel, read_parcel, &journey,
+                                             capacity.disk_reserve};
+
         set_out(&journey, session->digest);
         checkpoint =
             store_import_parcels(daemon->store, owner, &journey.parcels, &source, pushed_name, err);

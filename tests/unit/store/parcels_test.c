@@ -19,6 +19,7 @@ struct shelf {
     struct buffer contents[PARCELS_MAX];
     struct bytes unread;
     size_t opened;
+    uint64_t disk_reserve;
     uint64_t packed; /* to learn the digests */
 };
 
@@ -83,7 +84,7 @@ static ssize_t read_parcel(void *context, void *data, size_t size, struct error 
 static struct checkpoint *try_pull(struct shelf *shelf, const struct rig *rig, owner_id owner,
                                    struct error *err)
 {
-    const struct parcel_source source = {open_parcel, read_parcel, shelf};
+    const struct parcel_source source = {open_parcel, read_parcel, shelf, shelf->disk_reserve};
     char name[NAME_SIZE];
 
     shelf->opened = 0;
@@ -184,6 +185,9 @@ static void parcels_that_are_cut_missing_or_out_of_order_leave_nothing(void **st
         assert_int_equal(err.code, ERROR_INVALID);
         shelf.contents[i] = own;
     }
+    shelf.disk_reserve = UINT64_MAX;
+    assert_null(try_pull(&shelf, &to, ADA, &err));
+    assert_error(&err, ERROR_DISK_FULL, "in reserve");
     shelf.parcels.count--;
     assert_null(try_pull(&shelf, &to, ADA, &err));
     assert_error(&err, ERROR_INVALID, "other files");
