@@ -204,6 +204,7 @@ def test_bad_archives_and_names_change_nothing(api, host):
     wait_until(lambda: len(image_files(host)) == 1, "the files of all but the default image to go")
 
 
+@pytest.mark.long
 def test_an_import_stops_at_the_reserve_of_disk(daemon, api):
     """The reserve is set just below what is free, and the archive goes on until it is refused."""
     endless = entry("endless", size=4 << 30)[0].tobuf()
