@@ -1,0 +1,104 @@
+import { Checkpoints } from "./checkpoints.js";
+import { type Connection, connectTo } from "./connection.js";
+import { Images } from "./images.js";
+import { type CreateOptions, Sandbox } from "./sandbox.js";
+import { type Transport, jsonCall, queryCall, route, withoutEnd } from "./transport.js";
+import type { Abortable, Event, Query, SandboxInfo, Schemas } from "./types.js";
+
+export class Sandboxes {
+  constructor(
+    private readonly transport: Transport,
+    private readonly connection: Connection,
+  ) {}
+
+  /** Unlike that of `Sandbox.create`, it stays until it is removed or expires. */
+  async create(options: CreateOptions = {}): Promise<Sandbox> {
+    return new Sandbox(this.transport, await this.transport.json("POST", "/v1/sandboxes", jsonCall(options)));
+  }
+
+  get(name: string): Promise<Sandbox> {
+    return Sandbox.connect(name, this.connection);
+  }
+
+  list(filter: Omit<Query<"listSandboxes">, "after"> = {}): AsyncGenerator<SandboxInfo> {
+    return this.transport.pages("/v1/sandboxes", "sandboxes", filter);
+  }
+}
+
+export class Pools {
+  constructor(private readonly transport: Transport) {}
+
+  async list(): Promise<Schemas["Pool"][]> {
+    return (await this.transport.json<Schemas["Pools"]>("GET", "/v1/pools")).pools;
+  }
+
+  get(name: string): Promise<Schemas["Pool"]> {
+    return this.transport.json("GET", route`/v1/pools/${name}`);
+  }
+
+  set(name: string, pool: Schemas["PutPool"]): Promise<Schemas["Pool"]> {
+    return this.transport.json("PUT", route`/v1/pools/${name}`, { json: pool });
+  }
+
+  remove(name: string): Promise<void> {
+    return this.transport.send("DELETE", route`/v1/pools/${name}`);
+  }
+}
+
+export class Secrets {
+  constructor(private readonly transport: Transport) {}
+
+  async list(): Promise<Schemas["Secret"][]> {
+    return (await this.transport.json<Schemas["Secrets"]>("GET", "/v1/secrets")).secrets;
+  }
+
+  get(name: string): Promise<Schemas["Secret"]> {
+    return this.transport.json("GET", route`/v1/secrets/${name}`);
+  }
+
+  /** Stores or rotates it. No call returns the value. */
+  set(name: string, secret: Schemas["PutSecret"]): Promise<Schemas["Secret"]> {
+    return this.transport.json("PUT", route`/v1/secrets/${name}`, { json: secret });
+  }
+
+  remove(name: string): Promise<void> {
+    return this.transport.send("DELETE", route`/v1/secrets/${name}`);
+  }
+}
+
+/** All that is not about one sandbox. It holds no connection, so it needs no closing. */
+export class Client {
+  readonly sandboxes: Sandboxes;
+  readonly checkpoints: Checkpoints;
+  readonly images: Images;
+  readonly pools: Pools;
+  readonly secrets: Secrets;
+  readonly #transport: Transport;
+
+  constructor(connection: Connection = {}) {
+    const transport = (this.#transport = connectTo(connection));
+
+    this.sandboxes = new Sandboxes(transport, connection);
+    this.checkpoints = new Checkpoints(transport);
+    this.images = new Images(transport);
+    this.pools = new Pools(transport);
+    this.secrets = new Secrets(transport);
+  }
+
+  info(): Promise<Schemas["Info"]> {
+    return this.#transport.json("GET", "/v1/info");
+  }
+
+  /** The events of all the caller's sandboxes. */
+  events(options: Query<"getEvents"> & Abortable = {}): AsyncGenerator<Event> {
+    return withoutEnd(this.#transport.events<Schemas["LogEvent"]>("GET", "/v1/events", queryCall(options)));
+  }
+
+  storeUsage(): Promise<Schemas["StoreUsage"]> {
+    return this.#transport.json("GET", "/v1/store");
+  }
+
+  verifyStore(): Promise<Schemas["StoreReport"]> {
+    return this.#transport.json("POST", "/v1/store/verify");
+  }
+}
