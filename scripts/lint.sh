@@ -9,14 +9,15 @@ cd "$(dirname "$0")/.."
 
 default_c_flags='-std=c17 -D_GNU_SOURCE -DHUTCH_VERSION="" -Iinclude -Isrc -Iguest -Itests/unit
     -isystem /usr/share/include/llhttp'
-linters=(clang-format includes shellcheck ruff mypy eslint clang-tidy)
+linters=(clang-format includes shellcheck ruff mypy eslint tsc clang-tidy)
 if [ "${1:-}" = --only ]; then
     linters=("$2")
     shift 2
 fi
 files=("$@")
 if [ ${#files[@]} -eq 0 ]; then
-    mapfile -t files < <(find .ci guest include scripts src tests -name node_modules -prune -o -type f -print | sort)
+    mapfile -t files < <(find .ci guest include scripts src tests \
+        \( -name node_modules -o -name dist -o -name schema.ts \) -prune -o -type f -print | sort)
 fi
 
 # Prints a pattern for the paths that a linter reads.
@@ -28,7 +29,8 @@ files_for() {
     shellcheck) echo '\.sh$|^\.ci/run$' ;;
     ruff) echo '\.py$' ;;
     mypy) echo '^(src|guest|scripts)/.*\.py$' ;;
-    eslint) echo '\.[cm]?js$' ;;
+    eslint) echo '\.[cm]?[jt]s$' ;;
+    tsc) echo '^src/sdk/typescript/.*\.ts$' ;;
     *) echo "lint.sh: there is no linter \"$1\"" >&2 && return 2 ;;
     esac
 }
@@ -56,6 +58,16 @@ eslint() {
         NODE_PATH=$tools/node_modules "$tools/node_modules/.bin/eslint" "$@"
 }
 
+# The SDK is checked whole, in a copy, so that nothing is installed or generated in the checkout.
+tsc() {
+    local modules copy=build/lint/typescript/src/sdk/typescript
+    modules=$(tests/integrations/env/path.sh typescript) &&
+        rm -rf build/lint/typescript && mkdir -p "$copy" &&
+        cp -r src/sdk/typescript/{src,package.json,tsconfig.json} "$copy" &&
+        ln -s "$modules/node_modules" "$copy" && ln -s "$PWD/docs" build/lint/typescript &&
+        npm run --silent --prefix "$copy" check
+}
+
 clang_tidy() {
     local flags
     read -r -d "" -a flags <<<"${C_FLAGS:-$default_c_flags}"
@@ -73,6 +85,7 @@ run() {
     shellcheck) shellcheck --external-sources "${@:2}" ;;
     ruff) python_tool ruff check --quiet "${@:2}" && python_tool ruff format --quiet --diff "${@:2}" ;;
     mypy) mypy "${@:2}" ;;
+    tsc) tsc ;;
     eslint) eslint --config scripts/lint/eslint.config.cjs --max-warnings=0 "${@:2}" ;;
     esac
 }

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Prints the folder of an environment of the integration tests, making it first if need be.
 #
-#   path.sh python|ray|node
+#   path.sh python|ray|node|typescript
 #
 # NAME.in lists what a Python environment is for, and NAME.txt pins all that this brings in.
 # After changing a NAME.in or package.json, run pin.sh.
@@ -15,5 +15,9 @@ python | ray)
         "$here/python.sh" "$here/$1.txt"
     ;;
 node) "$cached" integrations-node "$(cat "$here"/package*.json)" "$here/node.sh" "$here" ;;
-*) echo "usage: path.sh python|ray|node" >&2 && exit 2 ;;
+typescript)
+    sdk=$here/../../../src/sdk/typescript
+    "$cached" typescript-sdk "$(cat "$sdk"/package*.json)" "$here/node.sh" "$sdk"
+    ;;
+*) echo "usage: path.sh python|ray|node|typescript" >&2 && exit 2 ;;
 esac

@@ -10,4 +10,7 @@ for name in python ray; do
     "$uv" pip compile --quiet --no-header --no-annotate --python /usr/bin/python3 "$@" \
         "$name.in" --output-file "$name.txt"
 done
-npm install --package-lock-only --omit-lockfile-registry-resolved --no-audit --no-fund
+for folder in . ../../../src/sdk/typescript; do
+    (cd "$folder" && npm install --package-lock-only --omit-lockfile-registry-resolved \
+        --ignore-scripts --no-audit --no-fund)
+done

@@ -43,6 +43,14 @@ export class Pools {
   remove(name: string): Promise<void> {
     return this.transport.send("DELETE", route`/v1/pools/${name}`);
   }
+
+  publish(name: string): Promise<Schemas["Pool"]> {
+    return this.transport.json("POST", route`/v1/pools/${name}/publish`);
+  }
+
+  unpublish(name: string): Promise<Schemas["Pool"]> {
+    return this.transport.json("POST", route`/v1/pools/${name}/unpublish`);
+  }
 }
 
 export class Secrets {
@@ -87,6 +95,16 @@ export class Client {
 
   info(): Promise<Schemas["Info"]> {
     return this.#transport.json("GET", "/v1/info");
+  }
+
+  /** What owners hold, may hold and have used. */
+  usage(): Promise<Schemas["Usage"]> {
+    return this.#transport.json("GET", "/v1/usage");
+  }
+
+  /** In Prometheus's text format. */
+  async metrics(): Promise<string> {
+    return (await this.#transport.bytes("GET", "/metrics")).toString();
   }
 
   /** The events of all the caller's sandboxes. */

@@ -1,18 +1,14 @@
-import { mkdir, stat } from "node:fs/promises";
 import { basename, dirname, resolve } from "node:path";
-import { pipeline } from "node:stream/promises";
 
-import { HutchError } from "./errors.js";
-import { type Call, type Transport, withoutEnd } from "./transport.js";
-import type { Abortable, Content, FileInfo, Query, Schemas } from "./types.js";
 import type { operations } from "./schema.js";
+import { type Call, type Transport, withoutEnd } from "./transport.js";
+import { packFolder, unpackHostile } from "./trees.js";
+import type { Abortable, Content, FileInfo, Query, Schemas } from "./types.js";
 
 /** Bytes name a file whose name is not UTF-8. A relative path starts where commands run. */
 export type Path = string | Uint8Array;
 
 type Options<Name extends keyof operations> = Omit<Query<Name>, "path" | "destination"> & Abortable;
-
-const PLAIN_ENTRIES = new Set(["File", "OldFile", "ContiguousFile", "Directory"]);
 
 function at(path: Path, { signal, ...query }: Abortable): Call {
   return { signal, query: { path, ...query } };
@@ -98,11 +94,7 @@ export class Files {
   /** Copies a local file or tree into `folder`, under its own name. */
   async upload(local: string, folder: Path = ".", options: Options<"writeArchive"> = {}): Promise<void> {
     const source = resolve(local);
-    const { create } = await import("tar");
-
-    await stat(source);
-    const archive = create({ cwd: dirname(source), strict: true }, [`./${basename(source)}`]);
-    await this.writeArchive(folder, archive, options);
+    await this.writeArchive(folder, await packFolder(dirname(source), basename(source)), options);
   }
 
   /**
@@ -114,26 +106,6 @@ export class Files {
     folder: string,
     options: Options<"readArchive"> = {},
   ): Promise<{ skipped: string[] }> {
-    const skipped: string[] = [];
-    const { Unpack } = await import("tar");
-    const unpack = new Unpack({
-      cwd: resolve(folder),
-      preserveOwner: false,
-      filter(name, entry) {
-        if (!("type" in entry && PLAIN_ENTRIES.has(entry.type))) {
-          skipped.push(name);
-          return false;
-        }
-        entry.mode &&= entry.mode & 0o777;
-        return true;
-      },
-    });
-    const failures: string[] = [];
-
-    unpack.on("warn", (_code: string, message: string) => failures.push(message));
-    await mkdir(folder, { recursive: true });
-    await pipeline(this.readArchive(path, options), unpack);
-    if (failures.length) throw new HutchError("conflict", `copying into ${folder}: ${failures[0]}`);
-    return { skipped };
+    return { skipped: await unpackHostile(this.readArchive(path, options), folder) };
   }
 }

@@ -3,7 +3,7 @@ export { Client, type Pools, type Sandboxes, type Secrets } from "./client.js";
 export type { Connection } from "./connection.js";
 export { CommandError, HutchError } from "./errors.js";
 export type { Files, Path } from "./files.js";
-export type { Images } from "./images.js";
+export type { BuildOptions, Images, PullOptions } from "./images.js";
 export type { Process } from "./process.js";
 export * from "./sandbox.js";
 export type * from "./types.js";

@@ -13,6 +13,7 @@ import type {
   Command,
   Event,
   ExecResult,
+  Image,
   ProcessInfo,
   Query,
   Repeatable,
@@ -159,6 +160,11 @@ export class Sandbox implements AsyncDisposable {
     return this.#change("POST", "/restart", options);
   }
 
+  /** Moves it onto the VMM that is installed now. */
+  upgrade(options: Schemas["Upgrade"] = {}): Promise<SandboxInfo> {
+    return this.#change("POST", "/upgrade", options);
+  }
+
   // ---- Its state
 
   checkpoint(options: Schemas["CreateCheckpoint"] & Abortable & Repeatable = {}): Promise<Checkpoint> {
@@ -167,6 +173,12 @@ export class Sandbox implements AsyncDisposable {
 
   rollback(to: Checkpoint | string): Promise<SandboxInfo> {
     return this.#change("POST", "/rollback", { checkpoint: typeof to === "string" ? to : to.id });
+  }
+
+  /** Makes an image of its files. */
+  commit(name: string, options: Omit<Schemas["CommitSandbox"], "name"> & Abortable = {}): Promise<Image> {
+    const request = { ...options, name };
+    return this.transport.json("POST", `${this.#path}/commit`, jsonCall(request));
   }
 
   /** Running copies of it, with its memory and processes: all of them, or none. */

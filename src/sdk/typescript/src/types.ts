@@ -32,4 +32,5 @@ export type SandboxInfo = Schemas["Sandbox"];
 export type ProcessInfo = Schemas["Process"];
 export type FileInfo = Schemas["File"];
 export type Checkpoint = Schemas["Checkpoint"];
+export type Image = Schemas["Image"];
 export type Event = Schemas["Event"];
