@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 from examples import blocks
-from support import REPOSITORY, wait_until
+from support import REPOSITORY, oci, wait_until
 from support.contract import document
+from support.registry import StandIn
 
 HERE = Path(__file__).parent
 SDK = "src/sdk/typescript"
@@ -61,8 +62,12 @@ def test_it_reports_a_daemon_that_fails(project):
     assert "# fail 0" in run("node", "--test-reporter=tap", "faults.test.js", cwd=project)
 
 
-def test_it_drives_real_guests(project, api):
-    assert "# fail 0" in run("node", "--test-reporter=tap", "guests.test.js", cwd=project)
+def test_it_drives_real_guests(project, api, monkeypatch):
+    image = oci.Image([oci.entry("file", b"content")], Cmd=["file"])
+    (project / "tiny.tar").write_bytes(image.archive())
+    with StandIn(image) as registry:
+        monkeypatch.setenv("TINY_REFERENCE", f"{registry.host}/tiny")
+        assert "# fail 0" in run("node", "--test-reporter=tap", "guests.test.js", cwd=project)
     assert api.list("sandboxes") == []
 
 

@@ -145,6 +145,21 @@ test("a block ends its sandbox and those forks that were not kept", async () => 
   await kept.remove();
 });
 
+test("an image is imported, exported, pulled and removed", async () => {
+  const imported = await client.images.import("team/tiny", fs.createReadStream("tiny.tar"));
+  const copy = await client.images.import("copy", client.images.export("team/tiny"));
+  assert.deepEqual([imported.name, copy.config], ["team/tiny:latest", imported.config]);
+
+  const pulled = await client.images.pull(process.env.TINY_REFERENCE!, { name: "pulled" });
+  assert.equal(pulled.id, imported.id);
+  for (const { name } of [imported, copy, pulled]) await client.images.remove(name);
+  await assert.rejects(client.images.get("copy"), { code: "not_found" });
+
+  fs.mkdirSync("context");
+  fs.writeFileSync("context/Recipe", "FROM absent\n");
+  await assert.rejects(client.images.build("built", "context", { dockerfile: "Recipe", pull: "never" }), /absent/);
+});
+
 test("secrets, policies and pools are set and read", async () => {
   await client.secrets.set("TOKEN", { value: "hidden", hosts: ["api.example.com"] });
   await box.setNetwork({ secrets: ["TOKEN"] });

@@ -176,7 +176,7 @@ export class Sandbox implements AsyncDisposable {
   }
 
   /** Makes an image of its files. */
-  commit(name: string, options: Omit<Schemas["CommitSandbox"], "name"> & Abortable = {}): Promise<Image> {
+  commit(name: string, options: Omit<Schemas["CommitSandbox"], "name"> & Abortable & Repeatable = {}): Promise<Image> {
     const request = { ...options, name };
     return this.transport.json("POST", `${this.#path}/commit`, jsonCall(request));
   }
