@@ -73,8 +73,7 @@ def add_crun(stage, folder, workload):
     ]
     stage.host.write(str(folder / "config.json"), json.dumps(config).encode())
     stage.host.write(str(folder / "job/test_job.py"), TEST.encode())
-    (crun,) = [entry for entry in stage.fields["containers"] if entry["name"] == "crun"]
-    return {**crun, "command": [*crun["command"][:-1], f"--bundle={folder}"]}
+    return stage.crun_with(folder)
 
 
 def add_workload(stage, workload, size, has_crun):

@@ -91,6 +91,11 @@ class Stage:
             {"name": name, "stride": runtime.stride, "command": command}
         )
 
+    def crun_with(self, bundle):
+        """Describes crun to the driver, with another bundle than the usual one."""
+        (crun,) = [entry for entry in self.fields["containers"] if entry["name"] == "crun"]
+        return {**crun, "command": [*crun["command"][:-1], f"--bundle={bundle}"]}
+
     def add_firecracker(self, program, jailer):
         """The image is copied since Firecracker's pmem takes no block device."""
         home = self.ram / "firecracker"

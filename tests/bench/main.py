@@ -17,6 +17,7 @@ from pathlib import Path
 import imports
 import peers
 import report
+import static
 from rows import PEERS, ROWS
 from support import BUILD, Daemon
 
@@ -156,6 +157,8 @@ class Run:
             for row in rows:
                 if row.name == "batch":
                     batch.add_to(stage, row, "crun" in self.results["peers"])
+                elif row.name == "static":
+                    static.add_to(stage, "crun" in self.results["peers"])
             self.progress("the daemon")
             self.follow(stage.run(rows), "host")
             daemon.sweep()

@@ -75,6 +75,9 @@ ROWS = (
         *beside(HIT, "hutch", ("runc", "gvisor")),
         *beside("pool hit, {size} at once", "hutch burst", CONTAINERS, " burst"),
     )),
+    Row("static", 20, 2, "sandboxes in the pool", peers=("crun",), lines=(
+        Line("pool hit, in an image of static BusyBox", "hutch", "crun", "crun", faster=5),
+    )),
     Row("miss", 20, 8, "creates in a burst", peers=("firecracker",), lines=(
         Line("pool miss", "hutch", "Firecracker", "firecracker", faster=2),
         Line("pool miss, {size} at once", "hutch burst", "Firecracker", "firecracker burst"),

@@ -22,7 +22,7 @@ static const struct {
     {"fork", row_fork},         {"fan", row_fan},       {"checkpoint", row_checkpoint},
     {"pause", row_pause},       {"memory", row_memory}, {"scale", row_scale},
     {"transfer", row_transfer}, {"native", row_native}, {"gateway", row_gateway},
-    {"batch", row_batch},
+    {"batch", row_batch},       {"static", row_static},
 };
 
 static void describe_host(void)
@@ -96,6 +96,7 @@ static void follow_plan(void *plan)
         .vmm_path = json_get_string(plan, "vmm"),
         .gateway_path = json_get_string(plan, "gateway"),
         .native_guest_path = json_get_string(plan, "native_guest"),
+        .static_image = json_get(plan, "static", json_type_object),
         .batch = json_get(plan, "batch", json_type_object),
     };
     struct error err;

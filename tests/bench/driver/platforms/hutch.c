@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "platforms.h"
 
+#define DEFAULT_IMAGE "default"
+
 enum {
     UPLOAD_PIECE_SIZE = 256 * KIB
 };
@@ -40,6 +42,12 @@ static struct box *box_of(struct platform *platform, json_object *sandbox)
     return &made->box;
 }
 
+static void name_image(json_object *request, const struct hutch *hutch)
+{
+    if (strcmp(hutch->image, DEFAULT_IMAGE) != 0)
+        json_put_string(request, "image", hutch->image);
+}
+
 struct box *hutch_create(struct hutch *hutch, uint32_t memory_mib, const char *checkpoint,
                          struct error *err)
 {
@@ -49,6 +57,8 @@ struct box *hutch_create(struct hutch *hutch, uint32_t memory_mib, const char *c
         json_put_int(body, "memory_mib", memory_mib);
     if (checkpoint)
         json_put_string(body, "checkpoint", checkpoint);
+    else
+        name_image(body, hutch);
 
     AUTO_JSON json_object *sandbox =
         client_call(hutch_client(hutch), err, body, "POST /v1/sandboxes");
@@ -151,7 +161,7 @@ static int download(struct box *box, const char *path, size_t *size, struct erro
 
 static json_object *describe_pool(struct hutch *hutch, struct error *err)
 {
-    return client_call(hutch_client(hutch), err, NULL, "GET /v1/pools/default");
+    return client_call(hutch_client(hutch), err, NULL, "GET /v1/pools/%s", hutch->image);
 }
 
 /* Requests make the daemon put off its refills, so it is asked only when the host is idle. */
@@ -169,7 +179,7 @@ static int prepare(struct platform *platform, struct error *err)
         if (json_get_int(pool, "ready") == json_get_int(pool, "size"))
             return 0;
     }
-    return error_set(err, ERROR_TIMEOUT, "the default pool did not fill");
+    return error_set(err, ERROR_TIMEOUT, "the pool did not fill");
 }
 
 int hutch_resize_pool(struct hutch *hutch, size_t size, struct error *err)
@@ -177,9 +187,10 @@ int hutch_resize_pool(struct hutch *hutch, size_t size, struct error *err)
     AUTO_JSON json_object *body = json_object_new_object();
 
     json_put_int(body, "size", (int64_t)size);
+    name_image(body, hutch);
 
     AUTO_JSON json_object *pool =
-        client_call(hutch_client(hutch), err, body, "PUT /v1/pools/default");
+        client_call(hutch_client(hutch), err, body, "PUT /v1/pools/%s", hutch->image);
     return pool ? prepare(&hutch->platform, err) : -1;
 }
 
@@ -211,5 +222,6 @@ struct hutch *hutch_open(const char *socket_path, const char *state_folder)
         (struct platform){"hutch", 1, prepare, create, run, remove_box, fork_box, upload, download};
     hutch->client = client_at(socket_path);
     hutch->state_folder = state_folder;
+    hutch->image = DEFAULT_IMAGE;
     return hutch;
 }

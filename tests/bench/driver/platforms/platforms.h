@@ -9,6 +9,7 @@ struct hutch {
     struct platform platform;
     struct client client;
     const char *state_folder;
+    const char *image; /* and the name of its pool */
 };
 
 struct hutch *hutch_open(const char *socket_path, const char *state_folder);
@@ -21,7 +22,7 @@ const char *hutch_id(const struct box *box);
 struct box *hutch_create(struct hutch *hutch, uint32_t memory_mib, const char *checkpoint,
                          struct error *err);
 
-/* These are about the default pool. */
+/* These are about the pool of its image. */
 int hutch_resize_pool(struct hutch *hutch, size_t size, struct error *err);
 int hutch_count_hits(struct hutch *hutch, int64_t *hits, struct error *err);
 

@@ -25,7 +25,8 @@ struct bench {
     const char *vmm_path;
     const char *gateway_path;
     const char *native_guest_path;
-    json_object *batch; /* from tests/bench/batch.py */
+    json_object *static_image; /* from tests/bench/static.py */
+    json_object *batch;        /* from tests/bench/batch.py */
 
     size_t samples;
     size_t size; /* of what the row varies: MiB, sandboxes or children */
@@ -33,7 +34,7 @@ struct bench {
 
 typedef int row_function(const struct bench *bench, struct error *err);
 
-row_function row_hit, row_miss, row_sustained;             /* start.c */
+row_function row_hit, row_static, row_miss, row_sustained; /* start.c */
 row_function row_fork, row_fan, row_checkpoint, row_pause; /* save.c */
 row_function row_memory, row_scale;                        /* density.c */
 row_function row_transfer;

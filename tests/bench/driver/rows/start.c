@@ -113,6 +113,38 @@ int row_hit(const struct bench *bench, struct error *err)
     return 0;
 }
 
+static int time_hits(const struct bench *bench, const struct field *field, struct error *err)
+{
+    int64_t hits_before, hits_after;
+
+    if (hutch_resize_pool(bench->hutch, bench->size, err) < 0 || warm_up(field, err) < 0 ||
+        hutch_count_hits(bench->hutch, &hits_before, err) < 0)
+        return -1;
+    for (size_t round = 0; round < bench->samples; round++)
+        if (time_round(field, round, err) < 0)
+            return -1;
+    if (hutch_count_hits(bench->hutch, &hits_after, err) < 0)
+        return -1;
+    if ((size_t)(hits_after - hits_before) != bench->samples)
+        return error_set(err, ERROR_INTERNAL, "some sandboxes did not come from the pool");
+    return hutch_resize_pool(bench->hutch, 0, err);
+}
+
+int row_static(const struct bench *bench, struct error *err)
+{
+    json_object *crun = json_get(bench->static_image, "crun", json_type_object);
+    struct field field = {{&bench->hutch->platform}, 1};
+    const char *usual_image = bench->hutch->image;
+
+    if (crun)
+        field.each[field.count++] = container_open(crun);
+    bench->hutch->image = json_get_string(bench->static_image, "image");
+
+    int result = time_hits(bench, &field, err);
+    bench->hutch->image = usual_image;
+    return result;
+}
+
 int row_miss(const struct bench *bench, struct error *err)
 {
     if (hutch_resize_pool(bench->hutch, 0, err) < 0 || warm_up(&bench->microvms, err) < 0)
