@@ -28,6 +28,14 @@ def run(*command, cwd):
     return done.stdout
 
 
+def template_of(method, path):
+    paths = document()["paths"]
+    for template in sorted(paths, key=lambda template: template.count("{")):
+        if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", template), path):
+            return method, template
+    return method, path
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     """It has the tests of typescript/ and the examples, checked against the SDK's types and compiled."""
@@ -51,11 +59,14 @@ def project(tmp_path_factory):
     return project
 
 
-def test_it_has_every_route_of_the_api():
-    files = (REPOSITORY / SDK / "src").glob("*.ts")
-    source = "".join(path.read_text() for path in files if path.name != "schema.ts")
-    words = {word for path in document()["paths"] for word in re.findall(r"/[a-z][\w-]*", path)}
-    assert {word for word in words if not re.search(f'{word}[/`"]', source)} == set()
+def test_it_calls_every_operation_of_the_api(project):
+    """operations.ts calls each method on a stand-in, and prints the requests."""
+    requests = run("node", "operations.js", cwd=project).splitlines()
+    assert {template_of(*line.split()) for line in requests} == {
+        (method.upper(), path)
+        for path, members in document()["paths"].items()
+        for method in members.keys() - {"parameters"}
+    }
 
 
 def test_it_reports_a_daemon_that_fails(project):

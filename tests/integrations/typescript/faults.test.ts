@@ -58,7 +58,7 @@ test("a lease is taken again under its id, and emulation is warned of once", asy
   assert.equal(warn.mock.callCount(), 1);
 });
 
-test("a guest's archive cannot write outside the destination", async (context) => {
+test("a guest's archive cannot write outside the destination, or beside what was asked for", async (context) => {
   const entries = [
     { path: "link", type: "SymbolicLink", linkpath: ".." },
     { path: "link/escaped", type: "File" },
@@ -76,6 +76,16 @@ test("a guest's archive cannot write outside the destination", async (context) =
   const box = await Sandbox.connect("box", { socket });
   await assert.rejects(box.files.download("/", "confined"), /\.\./);
   assert(fs.existsSync("confined/link/escaped") && !fs.existsSync("escaped"));
+
+  await assert.rejects(box.files.download("report", "exact"), /"link", which was not asked for/);
+  assert.deepEqual(fs.readdirSync("exact"), []);
+});
+
+test("a socket is reached however long its path", async (context) => {
+  const deep = "d".repeat(200);
+  await serve(context, (_, reply) => reply.end('{"version": "1"}'));
+  fs.symlinkSync(".", deep);
+  assert.equal((await new Client({ socket: `${deep}/${socket}` }).info()).version, "1");
 });
 
 test("only the user's own daemon is started, and never in emulation", async () => {

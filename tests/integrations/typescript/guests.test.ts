@@ -95,6 +95,9 @@ test("a tree goes in and out, without its links or setuid bits", async () => {
   assert.deepEqual(fs.readdirSync("out/@tree"), ["deep"]);
   assert.equal(fs.readFileSync("out/@tree/deep/file", "utf8"), "inside");
   assert.equal(fs.statSync("out/@tree/deep/file").mode & 0o4100, 0o100);
+  assert.deepEqual(await box.files.download("/srv/@tree/link", "out"), { skipped: ["link"] });
+  await box.files.download("/usr/bin/bash", "out");
+  assert.equal(fs.statSync("out/bash").size, (await box.files.stat("/usr/bin/bash")).size_bytes);
   await assert.rejects(box.files.upload("absent"), { code: "ENOENT" });
 });
 

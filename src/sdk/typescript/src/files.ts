@@ -98,14 +98,15 @@ export class Files {
   }
 
   /**
-   * Copies a file or a tree into the local `folder`, under its own name. Links and devices could
-   * lead out of it, so they are not made, and their names are returned.
+   * Copies a file or a tree into the local `folder`, under its own name; for `tree/.`, its content.
+   * Links and devices could lead out of it, so they are not made, and their names are returned.
    */
   async download(
     path: Path,
     folder: string,
     options: Options<"readArchive"> = {},
   ): Promise<{ skipped: string[] }> {
-    return { skipped: await unpackHostile(this.readArchive(path, options), folder) };
+    const top = basename(Buffer.from(path).toString()) || ".";
+    return { skipped: await unpackHostile(this.readArchive(path, options), folder, top) };
   }
 }

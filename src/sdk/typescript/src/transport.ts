@@ -1,7 +1,9 @@
 /** HTTP on the daemon's socket. Each request has a connection of its own, and closing it cancels. */
 import { once } from "node:events";
+import { open } from "node:fs/promises";
 import { type IncomingMessage, request as httpRequest } from "node:http";
 import { Socket } from "node:net";
+import { basename, dirname } from "node:path";
 import { buffer, text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 
@@ -11,6 +13,7 @@ import type { Abortable, Content, Repeatable, Schemas, Yielded } from "./types.j
 
 const FINAL_EVENTS = new Set(["exit", "end", "done"]);
 const MAX_SOCKET_PATH_BYTES = 107;
+const O_PATH = 0o10000000;
 
 export interface Call extends Abortable, Repeatable {
   /** An array repeats its parameter. Bytes are sent exactly. */
@@ -102,6 +105,18 @@ export async function* withoutEnd<Event extends { type: string }>(
   for await (const event of events) if (event.type !== "end") yield event as Yielded<Event, "end">;
 }
 
+async function dial(path: string): Promise<Socket> {
+  // Node.js would cut a longer path short, so the socket is reached through its open folder.
+  const folder = Buffer.byteLength(path) > MAX_SOCKET_PATH_BYTES ? await open(dirname(path), O_PATH) : undefined;
+  try {
+    const socket = new Socket().connect(folder ? `/proc/self/fd/${folder.fd}/${basename(path)}` : path);
+    await once(socket, "connect");
+    return socket;
+  } finally {
+    await folder?.close();
+  }
+}
+
 export class Transport {
   #starting: Promise<void> | undefined;
 
@@ -110,20 +125,10 @@ export class Transport {
     private readonly owner?: string,
   ) {}
 
-  async #dial(): Promise<Socket> {
-    // Node.js would cut a longer path short, and connect to whatever is there.
-    if (Buffer.byteLength(this.location.socket) > MAX_SOCKET_PATH_BYTES)
-      throw new Error(`the path is longer than ${MAX_SOCKET_PATH_BYTES} bytes`);
-
-    const socket = new Socket().connect(this.location.socket);
-    await once(socket, "connect");
-    return socket;
-  }
-
   async #connect(mayStart: boolean): Promise<Socket> {
     const { socket, home } = this.location;
     try {
-      return await this.#dial();
+      return await dial(socket);
     } catch (cause) {
       if (hasCode(cause, "EACCES"))
         throw new HutchError("permission_denied", `you may not use ${socket}; ask its operator`, { cause });

@@ -1,7 +1,7 @@
 /** Local trees to and from tars. `tar` is loaded on first use, since most programs never need it. */
+import { once } from "node:events";
 import { mkdir, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { pipeline } from "node:stream/promises";
 
 import { HutchError } from "./errors.js";
 
@@ -16,8 +16,11 @@ export async function packFolder(folder: string, name: string): Promise<AsyncIte
   return create({ cwd: folder, strict: true }, [`./${name}`]);
 }
 
-/** Unpacks a guest's tar. Links and devices could lead out of `folder`, so they are only named. */
-export async function unpackHostile(archive: AsyncIterable<Buffer>, folder: string): Promise<string[]> {
+/**
+ * Unpacks a guest's tar of `top` into `folder`, and nothing beside it; a `top` of "." is the folder's
+ * whole content. Links and devices could lead out of it, so they are only named.
+ */
+export async function unpackHostile(archive: AsyncIterable<Buffer>, folder: string, top: string): Promise<string[]> {
   const { Unpack } = await import("tar");
   const skipped: string[] = [];
   const failures: string[] = [];
@@ -25,6 +28,10 @@ export async function unpackHostile(archive: AsyncIterable<Buffer>, folder: stri
     cwd: resolve(folder),
     preserveOwner: false,
     filter(name, entry) {
+      if (top !== "." && name.split("/")[0] !== top) {
+        failures.push(`the sandbox sent ${JSON.stringify(name)}, which was not asked for`);
+        return false;
+      }
       if (!("type" in entry && PLAIN_ENTRIES.has(entry.type))) {
         skipped.push(name);
         return false;
@@ -36,7 +43,19 @@ export async function unpackHostile(archive: AsyncIterable<Buffer>, folder: stri
 
   unpack.on("warn", (_code: string, message: string) => failures.push(message));
   await mkdir(folder, { recursive: true });
-  await pipeline(archive, unpack);
+
+  // With nothing to write it finishes within end(), which pipeline() would miss.
+  const finished = once(unpack, "finish").catch((error: Error) => failures.push(error.message));
+  let resume = (): void => {};
+  void finished.then(() => resume());
+  unpack.on("drain", () => resume());
+  for await (const chunk of archive) {
+    if (failures.length) break;
+    const drained = new Promise<void>((resolve) => (resume = resolve));
+    if (!unpack.write(chunk)) await drained;
+  }
+  unpack.end();
+  await finished;
   if (failures.length) throw new HutchError("conflict", `copying into ${folder}: ${failures[0]}`);
   return skipped;
 }
