@@ -19,10 +19,8 @@ REAL_FILES = ("/usr/lib/python3", "/usr/include", "/usr/bin", "/usr/lib/x86_64-l
 class Noise:
     """Bytes that gzip cannot shrink, without end."""
 
-    block = os.urandom(MIB)
-
     def read(self, size):
-        return self.block[:size]
+        return os.urandom(size)
 
 
 def real_files(archive, size):

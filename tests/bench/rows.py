@@ -85,14 +85,14 @@ ROWS = (
     Row("sustained", 1, 16, "creates", peers=RIVALS, lines=(
         beside("sustained creates, with refill", "hutch", RIVALS, unit="/s")
     )),
-    Row("fork", 3, 64, "MiB changed", peers=("firecracker",), lines=(
+    Row("fork", 6, 64, "MiB changed", peers=("firecracker",), lines=(
         Line(FORK, "hutch", "Firecracker, merged diff", "firecracker", faster=2),
-        Line(FORK, "hutch", AHEAD, "firecracker, copied ahead"),
+        Line(FORK, "hutch", AHEAD, "firecracker, copied ahead", faster=2),
         Line(FORK, "hutch", "Firecracker, full snapshot", "firecracker full", faster=10),
     )),
     Row("fan", 1, 32, "children", peers=("firecracker",), lines=(
         Line(FAN, "hutch", "Firecracker, merged diff", "firecracker", faster=3),
-        Line(FAN, "hutch", AHEAD, "firecracker, copied ahead"),
+        Line(FAN, "hutch", AHEAD, "firecracker, copied ahead", faster=3),
     )),
     Row("checkpoint", 6, 8, "MiB changed", lines=(
         Line("checkpoint of {size} MiB, until the next command answers", "small"),
@@ -105,8 +105,7 @@ ROWS = (
     Row("pause", 1, 256, "MiB changed", lines=(
         Line("pause with {size} MiB changed, idle", "idle pause", "a plain write", "write",
              within=0.25),
-        Line("pause with {size} MiB changed, still writing", "writing pause", "a plain write",
-             "write"),
+        Line("pause with {size} MiB changed, still writing", "writing pause"),
     )),
     Row("transfer", 3, 32, "MiB", peers=("firecracker",), lines=(
         Line("{size} MiB file in", "hutch in", "Firecracker", "firecracker in", faster=1),

@@ -81,7 +81,7 @@ static int start_socat(struct relay *relay, const struct bench *bench, struct er
     fcntl(relay->guest_side, F_SETFD, 0);
     fcntl(relay->server_side, F_SETFD, 0);
     fcntl(relay->guest_side, F_SETFL, 0); /* blocking, as socat's own sockets are */
-    relay->pidfd = child_start(ARGV(SOCAT, guest, server), STDERR_FILENO, err);
+    relay->pidfd = child_start(ARGV(SOCAT, "-b", "262144", guest, server), STDERR_FILENO, err);
     return relay->pidfd;
 }
 

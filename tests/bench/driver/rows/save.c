@@ -84,18 +84,24 @@ struct family {
     size_t forks;
 };
 
-static int time_forks(struct platform *platform, struct family family, struct error *err)
+/* Each platform has one parent. They take turns, so that a drift in the host's speed touches all.
+ */
+static int time_forks(const struct field *field, struct family family, struct error *err)
 {
     const char *suffix = family.snapshots == BOX_FULL_SNAPSHOTS ? " full" : "";
-    AUTO_FREE char *series = alloc_printf("%s%s", platform->name, suffix);
-    AUTO_BOX struct box *parent = platform->create(platform, family.snapshots, err);
+    AUTO_BOXES struct boxes parents = boxes_new(field->count);
 
-    if (!parent)
-        return -1;
-    for (size_t i = 0; i < family.forks; i++)
+    for (size_t i = 0; i < field->count; i++)
+        if (!(parents.each[i] = field->each[i]->create(field->each[i], family.snapshots, err)))
+            return -1;
+    for (size_t i = 0; i < family.forks * field->count; i++) {
+        struct box *parent = parents.each[i % field->count];
+        AUTO_FREE char *series = alloc_printf("%s%s", parent->platform->name, suffix);
+
         if (change_memory(parent, family.changed_mib, THEN_IDLE, err) < 0 ||
             time_fork(parent, family.children, series, err) < 0)
             return -1;
+    }
     return 0;
 }
 
@@ -103,20 +109,18 @@ static int compare_forks(const struct bench *bench, struct family family, struct
 {
     if (hutch_resize_pool(bench->hutch, 0, err) < 0)
         return -1;
-    for (size_t i = 0; i < bench->microvms.count; i++)
-        if (time_forks(bench->microvms.each[i], family, err) < 0)
-            return -1;
-    return 0;
+    return time_forks(&bench->microvms, family, err);
 }
 
 int row_fork(const struct bench *bench, struct error *err)
 {
     const struct family diffs = {BOX_DIFF_SNAPSHOTS, bench->size, 1, bench->samples};
     const struct family full = {BOX_FULL_SNAPSHOTS, bench->size, 1, howmany(bench->samples, 2)};
+    const struct field peer = {{bench->microvms.each[1]}, bench->microvms.count - 1};
 
     if (compare_forks(bench, diffs, err) < 0)
         return -1;
-    return bench->microvms.count > 1 ? time_forks(bench->microvms.each[1], full, err) : 0;
+    return time_forks(&peer, full, err);
 }
 
 int row_fan(const struct bench *bench, struct error *err)
