@@ -171,7 +171,15 @@ void attempt_run(const struct attempt *attempt, json_object *result)
 {
     struct error err;
 
-    if (write_files(attempt, &err) < 0 || execute(attempt, result, &err) < 0) {
+    if (write_files(attempt, &err) < 0) {
+        result_set_failure(result, &err);
+
+        /* That disk is the guest's, which the job's own files have filled. */
+        if (err.code == ERROR_DISK_FULL) {
+            json_put_string(result, "status", job_status_names[JOB_FAILED]);
+            json_put_bool(result, "disk_full", true);
+        }
+    } else if (execute(attempt, result, &err) < 0) {
         result_set_failure(result, &err);
     } else if (collect_paths(attempt, json_get(result, "collected", json_type_object), &err) < 0) {
         if (result_status(result) == JOB_PASSED)

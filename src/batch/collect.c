@@ -1,10 +1,13 @@
 #include "batch/collect.h"
 
 #include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
@@ -52,6 +55,26 @@ static int read_piece(void *context, struct bytes *piece, struct error *err)
     return 0;
 }
 
+/* It came out of a sandbox, so no link in it is followed. Fails with errno set. */
+static int remove_tree(int parent_fd, const char *name)
+{
+    if (unlinkat(parent_fd, name, 0) == 0 || errno == ENOENT)
+        return 0;
+
+    AUTO_FD int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    int result = 0;
+
+    if (!folder)
+        return -1;
+    fd_take(&fd);
+    for (const struct dirent *entry; result == 0 && (entry = readdir(folder));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            result = remove_tree(dirfd(folder), entry->d_name);
+    closedir(folder);
+    return result < 0 ? -1 : unlinkat(parent_fd, name, AT_REMOVEDIR);
+}
+
 static int unpack_into(const char *folder, const char *name, struct download *download,
                        struct error *err)
 {
@@ -63,6 +86,8 @@ static int unpack_into(const char *folder, const char *name, struct download *do
 
     if (folder_fd < 0)
         return error_errno(err, "opening %s", folder);
+    if (remove_tree(folder_fd, name) < 0)
+        return error_errno(err, "removing an earlier %s/%s", folder, name);
     if (unpack_tar(&unpack, err) < 0)
         return -1;
 

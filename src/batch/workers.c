@@ -112,14 +112,19 @@ static void remove_fork(struct client *client, const char *sandbox)
     client->deadline = usual.deadline;
 }
 
-static void report(struct workers *workers, json_object *result)
+/* Jobs that were in flight together, as at a restart of the daemon, count as one error. */
+static void report(struct workers *workers, json_object *result, int64_t began_ns)
 {
     struct error err;
 
     if (is_cancelled(workers))
         return;
-    workers->errors_in_a_row =
-        result_status(result) == JOB_ERROR ? workers->errors_in_a_row + 1 : 0;
+    if (result_status(result) != JOB_ERROR) {
+        workers->errors_in_a_row = 0;
+    } else if (began_ns >= workers->last_error_ns) {
+        workers->errors_in_a_row++;
+        workers->last_error_ns = clock_now_ns();
+    }
     if (workers->errors_in_a_row >= MOST_ERRORS_IN_A_ROW) {
         error_set(&err, ERROR_INTERNAL, "%d jobs in a row could not be run: %s",
                   MOST_ERRORS_IN_A_ROW, json_get_string(result, "error"));
@@ -129,7 +134,8 @@ static void report(struct workers *workers, json_object *result)
         give_up(workers, &err);
 }
 
-static void report_failed_fork(struct workers *workers, json_object *result, struct error *why)
+static void report_failed_fork(struct workers *workers, json_object *result, int64_t began_ns,
+                               struct error *why)
 {
     error_wrap(why, "forking the set-up");
     if (why->code == ERROR_UNAVAILABLE || why->code == ERROR_CAPACITY ||
@@ -137,19 +143,20 @@ static void report_failed_fork(struct workers *workers, json_object *result, str
         give_up(workers, why);
     } else if (!is_over(workers)) {
         json_put_string(result, "error", why->message);
-        report(workers, result);
+        report(workers, result, began_ns);
     }
 }
 
 static void run_job(struct workers *workers, struct client *client, const struct job *job)
 {
     AUTO_JSON json_object *result = result_new(job);
+    int64_t began_ns = clock_now_ns();
     struct error err;
     AUTO_JSON json_object *sandbox = make_fork(workers, client, job, &err);
     const char *id = json_get_string(sandbox, "id");
 
     if (!sandbox) {
-        report_failed_fork(workers, result, &err);
+        report_failed_fork(workers, result, began_ns, &err);
         return;
     }
     workers->running++;
@@ -158,7 +165,7 @@ static void run_job(struct workers *workers, struct client *client, const struct
     enum job_status status = result_status(result);
     if (status != JOB_PASSED && status != JOB_ERROR && workers->to_keep > 0)
         keep(workers, client, id, result);
-    report(workers, result);
+    report(workers, result, began_ns);
     remove_fork(client, id);
     workers->running--;
 }

@@ -22,6 +22,7 @@ struct workers {
 
     size_t running; /* sandboxes */
     size_t errors_in_a_row;
+    int64_t last_error_ns;     /* when the last of those was counted */
     struct fiber_lock waiting; /* for room */
     struct error failure;
 };

@@ -1,9 +1,11 @@
 """What `hutch batch` does around its jobs, with a pretend daemon. test_batch.py has guests."""
 
 import contextlib
+import io
 import json
 import re
 import signal
+import tarfile
 import threading
 from pathlib import Path
 from xml.etree import ElementTree
@@ -184,6 +186,53 @@ def test_a_daemon_that_keeps_failing_ends_the_run(pretend):
     results, notes = batch(pretend, lines(range(100)), "-j", 1, status=125)
     assert [result["status"] for result in results] == ["error"] * 10
     assert "90 left to run" in notes and "10 jobs in a row could not be run" in notes
+
+
+def test_one_mishap_to_many_jobs_at_once_does_not_end_the_run(pretend):
+    together = threading.Barrier(16, timeout=30)
+
+    def drop_the_first(request):
+        if int(request["command"]) < 16:
+            together.wait()
+            raise ConnectionError
+        return [EXIT]
+
+    pretend.on_exec = drop_the_first
+    _, notes = batch(pretend, lines(range(40)), "-j", 16, status=1)
+    assert "40 jobs: 24 passed, 16 could not be run" in notes
+
+
+def test_files_that_fill_a_jobs_own_disk_are_its_own_fault(pretend):
+    def refuse():
+        raise Refusal(507, "disk_full")
+
+    pretend.on_path = refuse
+    (result,), _ = batch(pretend, lines("a", files={"large": "x"}), status=1)
+    assert (result["status"], result["disk_full"]) == ("failed", True)
+
+
+def test_what_is_collected_replaces_an_earlier_runs_and_has_a_limit(pretend, tmp_path):
+    def collect(names, *options, size=0, status=0):
+        with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+            for name in names:
+                entry = tarfile.TarInfo(name)
+                entry.size = size
+                archive.addfile(entry, io.BytesIO(bytes(size)))
+        pretend.on_path = content.getvalue
+        return batch(pretend, lines("a", collect=["out"]), *options, status=status)[0][0]
+
+    out = tmp_path / "collected/a/out"
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/precious").touch()
+    collect(["out/deep/old"])
+    (out / "link").symlink_to(tmp_path / "mine")
+    collect(["out/new"])
+    assert [path.name for path in out.iterdir()] == ["new"]
+    collect(["out"])
+    assert out.is_file() and (tmp_path / "mine/precious").exists()
+
+    large = collect(["out"], "--max-collect", 1, size=2 << 20, status=1)
+    assert large["status"] == "failed" and "--max-collect" in large["error"], large
 
 
 def test_a_reader_that_leaves_ends_the_run(pretend):

@@ -27,6 +27,8 @@ class Handler(socketserver.StreamRequestHandler):
                     if header.startswith(b"content-length:"):
                         size = int(header.partition(b":")[2])
                 body = json.loads(self.rfile.read(size) or "{}")
+                while "/files?" in path and self.rfile.readline() != b"\r\n":
+                    pass  # the chunks of an upload, which has no blank line
                 if path == "/v1/leases":
                     self.reply(200, [{"type": "lease", "id": "0" * 20}], missing=1)
                     return self.rfile.read()
@@ -37,13 +39,17 @@ class Handler(socketserver.StreamRequestHandler):
                     self.reply(status, [{"error": {"code": code, "message": f"pretend {code}"}}])
 
     def reply(self, status, lines, missing=0):
-        text = "".join(json.dumps(line) + "\n" for line in lines).encode()
+        raw = isinstance(lines, bytes)
+        text = lines if raw else "".join(json.dumps(line) + "\n" for line in lines).encode()
         head = f"HTTP/1.1 {status} X\r\nContent-Length: {len(text) + missing}\r\n\r\n"
         self.wfile.write(head.encode() + text)
 
 
 class PretendDaemon(socketserver.ThreadingUnixStreamServer):
-    """A test may replace `on_exec`, which gives a command's events, and set `room` for forks."""
+    """
+    A test may set `room` for forks, and replace `on_exec`, which gives a command's events, and
+    `on_path`, which answers for files and archives.
+    """
 
     daemon_threads = True
     request_queue_size = 128
@@ -57,6 +63,7 @@ class PretendDaemon(socketserver.ThreadingUnixStreamServer):
         self.room = 1000
         self.refusals = 0
         self.on_exec = lambda request: [EXIT]
+        self.on_path = lambda: [{}]
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def close(self):
@@ -81,6 +88,8 @@ class PretendDaemon(socketserver.ThreadingUnixStreamServer):
             return [{"sandboxes": [self.make()]}]
         if parts[-1] == "exec":
             return self.on_exec(body)
+        if "?path=" in parts[-1]:
+            return self.on_path()
         if method == "DELETE":
             self.alive.remove(parts[-1])
         return [{}]
