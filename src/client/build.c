@@ -13,9 +13,6 @@
 #include "dockerfile/ignore.h"
 #include "dockerfile/plan.h"
 
-/* The Dockerfile may be anywhere, or ignored. It goes under this name, and ignores only itself. */
-#define SENT_DOCKERFILE ".hutch-dockerfile"
-
 struct sending {
     struct client *client;
     const struct build_upload *upload;
@@ -146,13 +143,14 @@ static int send_piece(void *context, struct bytes piece, struct error *err)
     return exchange_write(sending->exchange, piece, err);
 }
 
+/* What is ignored is not sent, so the builder is given nothing more to ignore. */
 static int send_context(struct sending *sending, struct error *err)
 {
     const struct build_upload *upload = sending->upload;
     AUTO_BUFFER struct buffer logins = {0};
     const struct pack_extra extras[] = {
-        {SENT_DOCKERFILE, buffer_bytes(&sending->dockerfile)},
-        {SENT_DOCKERFILE ".dockerignore", bytes_of_string(SENT_DOCKERFILE "*\n")},
+        {DOCKERFILE_APART, buffer_bytes(&sending->dockerfile)},
+        {DOCKERFILE_APART ".dockerignore", bytes_of_string("")},
         {0},
     };
     struct pack pack = {
@@ -165,7 +163,7 @@ static int send_context(struct sending *sending, struct error *err)
         .context = sending,
     };
 
-    json_put_string(upload->options, "dockerfile", SENT_DOCKERFILE);
+    json_put_string(upload->options, "dockerfile", DOCKERFILE_APART);
     text_append_base64(&logins, bytes_of_string(json_text(sending->logins)));
     sending->exchange = client_upload_with(
         sending->client, err, "Hutch-Registry-Auth", buffer_string(&logins),

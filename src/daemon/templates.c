@@ -9,6 +9,7 @@
 #include "daemon/launch.h"
 #include "daemon/startup.h"
 #include "daemon/trim.h"
+#include "daemon/users/quota.h"
 #include "store/images.h"
 
 #define RECORD_KIND TEMPLATE_RECORD_KIND
@@ -191,8 +192,12 @@ struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_obje
         /* The image may be removed or replaced while it boots. */
         AUTO_STORED_IMAGE struct stored_image *file =
             store_image_hold(daemon->store, json_get_string(image, "digest"), err);
+        AUTO_RESERVATION struct reservation machine = {0};
+        bool runs_commands = startup_command(image) || startup_check(image);
 
-        template = file ? make(daemon, keeper, key, image, shape, err) : NULL;
+        if (file &&
+            (!runs_commands || quota_reserve_machine(&machine, daemon, owner, shape, err) == 0))
+            template = make(daemon, keeper, key, image, shape, err);
         templates_prune(daemon);
     }
     leave_build(build);

@@ -1,6 +1,6 @@
 /*
- * Imports, pulls and pushes take turns, since each runs a program of its own. An owner has a few
- * under way at once, and one for each name. No owner waits for another.
+ * Imports, exports, pulls and pushes take turns, since each runs a program of its own. An owner has
+ * a few under way at once, and one for each name. No owner waits for another.
  */
 #pragma once
 

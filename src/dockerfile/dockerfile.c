@@ -65,7 +65,21 @@ static const char *heredoc_marker(const char *word)
     if (!text_starts_with(word, "<<"))
         return NULL;
     word += strlen("<<");
-    return word[*word == '-'] && !strchr(word, '<') ? word : NULL;
+    return strchr(word, '<') ? NULL : word;
+}
+
+static bool is_bare(const char *marker)
+{
+    return marker[*marker == '-'] == '\0';
+}
+
+char *dockerfile_next_word(const char **rest)
+{
+    AUTO_FREE char *word = words_next(rest, '\\');
+    const char *marker = word ? heredoc_marker(word) : NULL;
+    AUTO_FREE char *name = marker && is_bare(marker) ? words_next(rest, '\\') : NULL;
+
+    return name ? alloc_printf("%s%s", word, name) : TAKE(word);
 }
 
 static int read_heredoc(struct textfile *lines, struct heredoc *heredoc, struct error *err)
@@ -99,10 +113,12 @@ static int read_heredocs(struct textfile *lines, struct instruction *instruction
     if (!instruction_is(instruction, "RUN") && !instruction_is(instruction, "COPY") &&
         !instruction_is(instruction, "ADD"))
         return 0;
-    while (*rest) {
-        AUTO_FREE char *word = words_next(&rest, '\\');
+    for (bool in_arithmetic = false; *rest;) {
+        AUTO_FREE char *word = dockerfile_next_word(&rest);
+        const char *marker = in_arithmetic ? NULL : heredoc_marker(word);
 
-        if (!heredoc_marker(word))
+        in_arithmetic = (in_arithmetic || strstr(word, "((")) && !strstr(word, "))");
+        if (!marker || is_bare(marker))
             continue;
         if (instruction->heredoc_count == DOCKERFILE_MAX_HEREDOCS)
             return error_set(err, ERROR_TOO_LARGE, "it has more than %d here-documents",

@@ -7,6 +7,9 @@
 /* In the order in which a context is searched. */
 #define DOCKERFILE_NAMES "Dockerfile", "Containerfile", "dockerfile"
 
+/* For a Dockerfile that travels with a context and is no part of it. Nor is its .dockerignore. */
+#define DOCKERFILE_APART ".hutch-dockerfile"
+
 enum {
     DOCKERFILE_MAX_SIZE = 1 * MIB,
     DOCKERFILE_MAX_INSTRUCTIONS = 2048,
@@ -14,7 +17,7 @@ enum {
 };
 
 struct heredoc {
-    char *word; /* as the instruction has it, such as <<-"EOF" */
+    char *word; /* from dockerfile_next_word(), such as <<-"EOF" */
     char *name;
     struct buffer body;
     bool is_quoted;
@@ -39,5 +42,8 @@ struct dockerfile {
 /* `dockerfile` starts zeroed. An error names its line. */
 int dockerfile_parse(struct dockerfile *dockerfile, struct bytes content, struct error *err);
 void dockerfile_free(struct dockerfile *dockerfile);
+
+/* Takes a word off an instruction that may have here-documents: "<< EOF" comes as "<<EOF". */
+char *dockerfile_next_word(const char **rest);
 
 bool instruction_is(const struct instruction *instruction, const char *keyword);

@@ -189,9 +189,11 @@ static char *script_of(const struct instruction *run, const char *command)
 {
     const struct heredoc *first = &run->heredocs[0];
     const char *body = (const char *)first->body.data;
+    const char *rest = command;
+    AUTO_FREE char *word = dockerfile_next_word(&rest);
     struct buffer script = {0};
 
-    if (strcmp(command, first->word) != 0)
+    if (!word || *rest || strcmp(word, first->word) != 0)
         buffer_printf(&script, "%s", command);
     else if (text_starts_with(body, "#!"))
         buffer_printf(&script, "exec %.*s /dev/fd/3 3<<'%s'", (int)strcspn(body + 2, "\n"),
@@ -243,7 +245,7 @@ static int write_files(struct writer *writer, const struct instruction *copy, co
     buffer_printf(&plan->text, " " FROM_FLAG PLAN_FILES_CONTEXT);
     for (size_t i = 0; i < copy->heredoc_count; i++) {
         const struct heredoc *heredoc = &copy->heredocs[i];
-        AUTO_FREE char *word = words_next(&rest, '\\');
+        AUTO_FREE char *word = dockerfile_next_word(&rest);
         AUTO_FREE char *path =
             alloc_printf("%d/%s", json_object_object_length(plan->files), heredoc->name);
 
@@ -267,6 +269,8 @@ static int write_from(struct writer *writer, struct error *err)
     struct stage *stage = writer->stage;
     struct stage *parent = earlier_stage(writer, stage->base);
 
+    if (stage->flag && stages_check_platform(writer->stages, stage->flag, err) < 0)
+        return -1;
     json_object_put(stage->shell);
     stage->shell = parent ? json_object_get(parent->shell) : NULL;
     buffer_printf(&writer->plan->text, "FROM ");

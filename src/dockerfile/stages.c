@@ -47,12 +47,12 @@ static int read_args(struct words *words, const char *rest, json_object *given, 
     return 0;
 }
 
-static int check_platform(struct words *words, const char *flag, struct error *err)
+int stages_check_platform(struct stages *stages, const char *flag, struct error *err)
 {
     if (!text_starts_with(flag, PLATFORM_FLAG))
         return error_set(err, ERROR_INVALID, "FROM has no flag %.100s", flag);
 
-    AUTO_FREE char *platform = words_expand(words, flag + strlen(PLATFORM_FLAG), err);
+    AUTO_FREE char *platform = words_expand(&stages->words, flag + strlen(PLATFORM_FLAG), err);
     if (!platform)
         return -1;
     if (strcmp(platform, PLATFORM) != 0 && !text_starts_with(platform, PLATFORM "/") &&
@@ -92,8 +92,9 @@ static int read_from(struct stages *stages, const struct instruction *from, stru
     stage->instructions = from;
     if (!base || !name || *rest || (as && strcasecmp(as, "AS") != 0))
         return error_set(err, ERROR_INVALID, "write FROM [--platform=PLATFORM] IMAGE [AS NAME]");
-    if ((flag && check_platform(&stages->words, flag, err) < 0) ||
-        !(stage->base = words_expand(&stages->words, base, err)))
+    stage->flag = TAKE(flag);
+    stage->base = words_expand(&stages->words, base, err);
+    if (!stage->base)
         return -1;
     return name_stage(stages, stage, name, err);
 }
@@ -132,6 +133,7 @@ void stages_free(struct stages *stages)
     for (size_t i = 0; i < stages->count; i++) {
         free(stages->items[i].name);
         free(stages->items[i].base);
+        free(stages->items[i].flag);
         json_object_put(stages->items[i].shell);
     }
     free(stages->items);

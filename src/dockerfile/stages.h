@@ -9,6 +9,7 @@ struct stage {
     size_t count;
     char *name; /* in lower case; one is made up if it has none */
     char *base; /* with its variables expanded */
+    char *flag; /* of its FROM, or NULL */
     bool is_needed;
     json_object *shell; /* its SHELL so far, or NULL */
 };
@@ -29,6 +30,9 @@ void stages_free(struct stages *stages);
 
 /* The stage of this name among the first `count`, or NULL. */
 struct stage *stages_find(const struct stages *stages, size_t count, const char *name);
+
+/* Only a stage that is needed has to be for this platform. */
+int stages_check_platform(struct stages *stages, const char *flag, struct error *err);
 
 /* Puts the instruction's line before the message. Returns -1. */
 int stages_blame(const struct instruction *instruction, struct error *err);

@@ -12,6 +12,7 @@
 #include "daemon/build/commit.h"
 #include "daemon/build/exporter.h"
 #include "daemon/images.h"
+#include "daemon/turns.h"
 
 #define AUTH_HEADER "Hutch-Registry-Auth"
 
@@ -130,6 +131,7 @@ static int commit(struct call *call, struct error *err)
 /* The reply begins with the first bytes, so that an early failure has a status of its own. */
 static int export(struct call *call, struct error *err)
 {
+    AUTO_TURN struct turn *turn = turn_take(call->caller.owner, NULL);
     AUTO_JSON json_object *image =
         image_find(call->daemon, &call->caller, call->parameters[0], err);
     AUTO_EXPORTER struct exporter *exporter =

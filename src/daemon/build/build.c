@@ -242,30 +242,6 @@ static int approve(struct build *build, struct bytes dockerfile, struct error *e
                         build->builder.workspace.sandbox, question, err);
 }
 
-static int make_plan(struct build *build, struct error *err)
-{
-    const struct build_request *request = build->request;
-    const char *const usual[] = {DOCKERFILE_NAMES, NULL};
-    const char *const chosen[] = {request->dockerfile, NULL};
-    const char *const *names = request->dockerfile ? chosen : usual;
-    const struct plan_request plan = {
-        .args = request->args,
-        .target = request->target,
-        .variables = build->variables.size > 0 ? buffer_string(&build->variables) : NULL,
-        .name_image = provide_base,
-        .fingerprint = fingerprint,
-        .context = build,
-    };
-    AUTO_BUFFER struct buffer text = {0};
-
-    build->dockerfile = read_first(build, names, DOCKERFILE_MAX_SIZE, &text, err);
-    if (!build->dockerfile && err->code == ERROR_NOT_FOUND)
-        return error_set(err, ERROR_INVALID, "the context has no file \"%.200s\"", names[0]);
-    if (!build->dockerfile || approve(build, buffer_bytes(&text), err) < 0)
-        return -1;
-    return plan_make(&build->plan, buffer_bytes(&text), &plan, err);
-}
-
 /* Buildah would take a BOM for a part of the first pattern. */
 static int write_ignore_file(struct build *build, struct error *err)
 {
@@ -287,6 +263,43 @@ static int write_ignore_file(struct build *build, struct error *err)
     return builder_write(&build->builder, BUILDER_JOB "/ignore", buffer_bytes(&text), err);
 }
 
+static int remove_what_is_apart(struct build *build, struct error *err)
+{
+    static const char *const paths[] = {CONTEXT "/" DOCKERFILE_APART,
+                                        CONTEXT "/" DOCKERFILE_APART ".dockerignore"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
+        if (files_remove(&build->builder.workspace, &FILE_REQUEST(paths[i]), err) < 0 &&
+            err->code != ERROR_NOT_FOUND)
+            return -1;
+    return 0;
+}
+
+static int make_plan(struct build *build, struct error *err)
+{
+    const struct build_request *request = build->request;
+    const char *const usual[] = {DOCKERFILE_NAMES, NULL};
+    const char *const chosen[] = {request->dockerfile, NULL};
+    const char *const *names = request->dockerfile ? chosen : usual;
+    const struct plan_request plan = {
+        .args = request->args,
+        .target = request->target,
+        .variables = build->variables.size > 0 ? buffer_string(&build->variables) : NULL,
+        .name_image = provide_base,
+        .fingerprint = fingerprint,
+        .context = build,
+    };
+    AUTO_BUFFER struct buffer text = {0};
+
+    build->dockerfile = read_first(build, names, DOCKERFILE_MAX_SIZE, &text, err);
+    if (!build->dockerfile && err->code == ERROR_NOT_FOUND)
+        return error_set(err, ERROR_INVALID, "the context has no file \"%.200s\"", names[0]);
+    if (!build->dockerfile || approve(build, buffer_bytes(&text), err) < 0 ||
+        write_ignore_file(build, err) < 0 || remove_what_is_apart(build, err) < 0)
+        return -1;
+    return plan_make(&build->plan, buffer_bytes(&text), &plan, err);
+}
+
 static int write_plan(struct build *build, struct error *err)
 {
     json_object_object_foreach (build->plan.files, name, content) {
@@ -306,8 +319,7 @@ static int prepare_job(struct build *build, struct error *err)
 
     if (files_write_archive(&build->builder.workspace, &FILE_REQUEST(CONTEXT), &context, err) < 0)
         return error_wrap(err, "unpacking the context");
-    if (list_variables(build, err) < 0 || make_plan(build, err) < 0 ||
-        write_ignore_file(build, err) < 0)
+    if (list_variables(build, err) < 0 || make_plan(build, err) < 0)
         return -1;
     return write_plan(build, err);
 }

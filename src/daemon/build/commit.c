@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "daemon/image_import.h"
 #include "daemon/lifecycle.h"
+#include "daemon/turns.h"
 #include "daemon/users/quota.h"
 #include "daemon/workspace/files.h"
 
@@ -73,6 +74,7 @@ json_object *commit_sandbox(const struct workspace *workspace, const struct comm
     if (quota_check_image(sandbox->daemon, workspace->caller->owner, request->name, err) < 0)
         return NULL;
 
+    AUTO_TURN struct turn *turn = turn_take(workspace->caller->owner, NULL);
     AUTO_JSON json_object *config = make_config(sandbox, request);
     AUTO_SCRATCH struct sandbox *copy = sandbox_boot_files(sandbox, err);
     AUTO_IMPORTER struct importer *importer =

@@ -147,14 +147,21 @@ int quota_reserve_sandbox(struct reservation *reservation, struct daemon *daemon
     return reserve(reservation, daemon, owner, err);
 }
 
+int quota_reserve_machine(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                          const struct shape *shape, struct error *err)
+{
+    reservation->amounts[QUOTA_CPUS] = shape->cpus;
+    reservation->amounts[QUOTA_MEMORY_MIB] = shape->memory_mib;
+    return reserve(reservation, daemon, owner, err);
+}
+
 int quota_reserve_wake(struct reservation *reservation, const struct sandbox *sandbox,
                        struct error *err)
 {
     if (is_awake(sandbox))
         return 0;
-    reservation->amounts[QUOTA_CPUS] = sandbox->shape.cpus;
-    reservation->amounts[QUOTA_MEMORY_MIB] = sandbox->shape.memory_mib;
-    return reserve(reservation, sandbox->daemon, sandbox->owner, err);
+    return quota_reserve_machine(reservation, sandbox->daemon, sandbox->owner, &sandbox->shape,
+                                 err);
 }
 
 int quota_reserve_pool(struct reservation *reservation, struct daemon *daemon, owner_id owner,

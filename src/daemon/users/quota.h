@@ -30,6 +30,10 @@ int quota_reserve_sandbox(struct reservation *reservation, struct daemon *daemon
 int quota_reserve_wake(struct reservation *reservation, const struct sandbox *sandbox,
                        struct error *err);
 
+/* For a machine that runs the owner's code and is no sandbox. */
+int quota_reserve_machine(struct reservation *reservation, struct daemon *daemon, owner_id owner,
+                          const struct shape *shape, struct error *err);
+
 /* `replaced` is the owner's pool of the same name, or NULL. */
 int quota_reserve_pool(struct reservation *reservation, struct daemon *daemon, owner_id owner,
                        const struct pool *replaced, uint32_t size, struct error *err);

@@ -107,7 +107,7 @@ static void args_before_the_first_from_choose_the_image(void **state)
 
 static void only_the_stages_that_the_target_needs_are_kept(void **state)
 {
-    const char *text = "FROM unused\n"
+    const char *text = "FROM --platform=linux/arm64 unused\n"
                        "FROM tools\n"
                        "FROM base AS Base\n"
                        "FROM BASE AS built\n"
@@ -152,6 +152,19 @@ static void here_documents_become_scripts_and_files(void **state)
                              "#!/usr/bin/env python3\\npass\\nP\"]\n"
                              "COPY --chmod=600 --from=hutch-heredocs 0/one 1/two /etc/\n");
     assert_string_equal(json_text(plan.files), "{\"0/one\":\"$1\\n\",\"1/two\":\"\"}");
+}
+
+static void a_blank_may_precede_the_name_of_a_here_document(void **state)
+{
+    (void)state;
+    assert_string_equal(planned("FROM a AS b\nRUN cat << A > f\na\nA\nRUN <<- B\n\tb\nB\n"
+                                "RUN echo $(( 1 << 2 )) <<\nCOPY << 'c' /\n$c\nc\n",
+                                NULL, NULL),
+                        HEAD "FROM <a> AS b\n"
+                             "RUN [\"/bin/sh\",\"-c\",\"cat << A > f\\na\\nA\"]\n"
+                             "RUN [\"/bin/sh\",\"-c\",\"b\\n\"]\n"
+                             "RUN echo $(( 1 << 2 )) <<\n"
+                             "COPY --from=hutch-heredocs 0/c /\n");
 }
 
 static char *fingerprint(void *context, const char *text, const char *path, struct error *err)
@@ -241,6 +254,7 @@ int main(void)
         cmocka_unit_test(args_before_the_first_from_choose_the_image),
         cmocka_unit_test(only_the_stages_that_the_target_needs_are_kept),
         cmocka_unit_test(here_documents_become_scripts_and_files),
+        cmocka_unit_test(a_blank_may_precede_the_name_of_a_here_document),
         cmocka_unit_test(variables_and_fingerprints_are_added_steps),
         cmocka_unit_test(a_mistake_names_its_line_before_any_image_is_fetched),
         cmocka_unit_test(args_that_double_are_stopped),
