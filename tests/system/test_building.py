@@ -231,7 +231,7 @@ def test_a_committed_sandbox_starts_its_clones_with_their_server_up(
     sandbox = make_sandbox(image="base", env={"PORT": "8080"}, network=network, **SMALL)
     assert "CERTIFICATE" in sandbox.run("cat /etc/ssl/certs/ca-certificates.crt")
     sandbox.write("/new", "new", mode="4750", owner="7:8")
-    sandbox.run("rm /gone; ln /new /link; echo x >/run/passing")
+    sandbox.run("rm /gone; ln /new /link; echo x >/run/passing; echo {} >/oci-layout")
 
     hutch("image", "commit", sandbox.id, "web", "--start", SERVE, "--ready", FETCH, "-w", "/srv")
     assert sandbox.read("/new") == b"new" and len(api.list("sandboxes")) == 1

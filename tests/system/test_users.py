@@ -13,7 +13,7 @@ import subprocess
 import pytest
 from support import REPOSITORY, ApiError, wait_until
 from support.contract import document
-from support.oci import entry, tar
+from support.oci import Image, entry, tar
 from support.sites import Sites, connections
 from support.users import User
 
@@ -216,6 +216,15 @@ def test_images_are_private_until_published_and_count_against_their_owner(user, 
     assert {"images": 0, "storage_mib": 0}.items() <= thrifty.usage()["current"].items()
     admin.hutch("image", "unpublish", "tool")
     assert bob.names("images") == ["default"]
+
+
+def test_a_start_command_counts_against_its_owner_even_for_an_empty_pool(user):
+    thrifty = user(THRIFTY)
+    image = Image([entry("data")], Labels={"hutch.start": "true"})
+    thrifty.post("/v1/images/import", image.archive(), name="server")
+    thrifty.put("/v1/pools/empty", {"image": "server", "size": 0, "memory_mib": 1024})
+    error = wait_until(lambda: thrifty.get("/v1/pools/empty")["error"], "the pool to fail")
+    assert "quota of memory_mib" in str(error)
 
 
 def test_a_quota_holds_one_owner_back_and_nobody_else(user, bob):
