@@ -123,9 +123,11 @@ test:
 	@$(MAKE) -j$(JOBS) all guest-testsuite bench-programs $(UNIT_TESTS) $(THREAD_TESTS)
 	@$(MAKE) test-unit test-system
 
-test-unit: programs $(UNIT_TESTS) $(THREAD_TESTS)
-	@set -e; for test in $(UNIT_TESTS) $(THREAD_TESTS); do \
-		HUTCH_BUILD=$(BUILD) $(FIXED_LAYOUT) $$test; done
+test-unit: programs
+	@$(MAKE) -j$(JOBS) --output-sync=target --keep-going $(UNIT_TESTS:=.run) $(THREAD_TESTS:=.run)
+
+%_test.run: %_test
+	@HUTCH_BUILD=$(BUILD) $(FIXED_LAYOUT) $<
 
 # An emulated host has one CPU, so two workers with a daemon each use a small machine fully.
 test-system: all guest-testsuite

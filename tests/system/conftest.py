@@ -19,6 +19,10 @@ pytest.register_assert_rewrite("support")
 from support import ApiError, Daemon  # noqa: E402
 from support.sites import sites_for  # noqa: E402
 
+# A shell starts a background job with these ignored, and all that a test runs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
 TIME_LIMIT_S = 300
 LONG_TIME_LIMIT_S = 4 * 3600
 LOG_TAIL_BYTES = 16000

@@ -1,6 +1,7 @@
 #include "testing.h"
 
 #include <ftw.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,13 @@ static char *root;
 static pid_t root_owner;
 static char **folders;
 static size_t folder_count;
+
+/* A shell starts a background job with these ignored, and all that a test runs would inherit that. */
+__attribute__((constructor)) static void heed_keyboard_signals(void)
+{
+    signal(SIGINT, SIG_DFL);
+    signal(SIGQUIT, SIG_DFL);
+}
 
 void assert_error(const struct error *err, enum error_code code, const char *text)
 {
