@@ -7,17 +7,29 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
+#include <sqlite3.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/reference.h"
+#include "base/text.h"
+#include "daemon/build/builder.h"
+#include "daemon/images.h"
+#include "daemon/users/ledger.h"
 #include "format/console.h"
+#include "store/catalog.h"
 #include "store/events.h"
+#include "store/parcels.h"
+#include "store/schema.h"
 #include "store/streams.h"
 #include "vmm/devices/devices.h"
 #include "vmm/snapshot/record.h"
 
 #define FIXTURES "tests/fixtures/"
+#define TEAM (OWNER_GROUP + 77)
 
 static const struct fake_content saved = {.memory = {0, 11, 12}, .disk = {0, 21, 22}};
 static const struct fake_content at_crash = {.disk = {0, 0, 22, 23}};
@@ -179,6 +191,188 @@ static void state_folder_1_opens(void **state)
     rig_close(&rig);
 }
 
+static int catalog_version(const struct rig *closed)
+{
+    AUTO_FREE char *path = alloc_printf("%s/" CATALOG_FILE, closed->state);
+    sqlite3 *database;
+    sqlite3_stmt *query;
+
+    assert_int_equal(sqlite3_open(path, &database), SQLITE_OK);
+    assert_int_equal(sqlite3_prepare_v2(database, "PRAGMA user_version", -1, &query, NULL),
+                     SQLITE_OK);
+    assert_int_equal(sqlite3_step(query), SQLITE_ROW);
+
+    int version = sqlite3_column_int(query, 0);
+    sqlite3_finalize(query);
+    sqlite3_close(database);
+    return version;
+}
+
+static int count_packed(void *packed, const void *data, size_t size, struct error *err)
+{
+    (void)data;
+    (void)err;
+    *(uint64_t *)packed += size;
+    return 0;
+}
+
+/* How many bytes a push packs for the files whose parcels the catalog does not know. */
+static uint64_t packed_for_files(const struct rig *rig)
+{
+    struct parcels parcels = {.has_image = true};
+    uint64_t packed = 0;
+    struct error err;
+
+    assert_ok(store_list_parcels(rig_named(rig, "fixture"), &parcels, count_packed, &packed, &err),
+              &err);
+    return packed - parcels.items[0].size;
+}
+
+static void state_folder_1_is_migrated_and_then_remembers_parcels(void **state)
+{
+    struct rig rig = {.state = unpack(FIXTURES "state-1.tar.gz"), .share = test_folder()};
+
+    (void)state;
+    assert_int_equal(catalog_version(&rig), 1);
+    rig_open(&rig);
+    assert_true(packed_for_files(&rig) > 0);
+    rig_close(&rig);
+    assert_int_equal(catalog_version(&rig), schema_version());
+
+    rig_open(&rig);
+    assert_int_equal(packed_for_files(&rig), 0);
+    assert_restores(rig.store, rig_named(&rig, "fixture"), &saved);
+    rig_close(&rig);
+}
+
+static void the_newest_catalog_has_a_fixture(void **state)
+{
+    AUTO_FREE char *path = alloc_printf(FIXTURES "state-%d.tar.gz", schema_version());
+
+    (void)state;
+    assert_int_equal(catalog_version(&(struct rig){.state = unpack(path)}), schema_version());
+}
+
+/* A group has pulled the checkpoint of parcels-1 and an image, and has built one. */
+static struct rig open_state_2(void)
+{
+    struct rig rig = {.state = unpack(FIXTURES "state-2.tar.gz"), .share = test_folder()};
+
+    rig_open(&rig);
+    return rig;
+}
+
+static void state_folder_2_has_a_groups_checkpoint_build_cache_and_usage(void **state)
+{
+    AUTO(rig_close) struct rig rig = open_state_2();
+    struct checkpoint *checkpoint = rig_named(&rig, "fixture");
+    struct daemon daemon = {.store = rig.store};
+    AUTO(ledgers_free) struct ledgers ledgers = {0};
+
+    (void)state;
+    assert_restores(rig.store, checkpoint, &saved);
+    assert_int_equal(checkpoint->owner, TEAM);
+    assert_int_equal(packed_for_files(&rig), 0);
+
+    TEXT_COPY(daemon.shipped.image_digest, checkpoint->image_digest);
+    AUTO_JSON json_object *cache = builder_describe_cache(&daemon, TEAM);
+    assert_int_equal(json_get_int(cache, "size_bytes"), 8192);
+
+    ledgers_load(&ledgers, rig.store);
+    for (int total = 0; total < TOTAL_COUNT; total++)
+        assert_int_equal(ledger_of(&ledgers, TEAM)->totals[total], (int64_t)(total + 1) << 32);
+}
+
+static void state_folder_2_has_a_groups_image_and_a_published_one(void **state)
+{
+    AUTO(rig_close) struct rig rig = open_state_2();
+    struct daemon daemon = {.store = rig.store};
+    const struct caller team = {.owner = TEAM}, user = {.owner = 77};
+    struct error err;
+    AUTO_JSON json_object *app = image_inspect(&daemon, &team, "example.com/app:1", &err);
+    AUTO_JSON json_object *base = image_inspect(&daemon, &user, "base", &err);
+
+    (void)state;
+    assert_ok(app && base ? 0 : -1, &err);
+    assert_null(image_inspect(&daemon, &user, "example.com/app:1", &err));
+    assert_string_equal(json_get_string(app, "owner"), "group:77");
+    assert_string_equal(json_get_string(json_get(app, "config", json_type_object), "WorkingDir"),
+                        "/app");
+    assert_non_null(strstr(json_get_string(app, "source"), "example.com/app@sha256:"));
+    assert_int_equal(json_get_int(app, "size_bytes"), KIB);
+    assert_true(images_have_id(&daemon, image_id(app).text));
+    assert_string_equal(json_get_string(base, "digest"), json_get_string(app, "digest"));
+
+    /* The checkpoint's, and one that only those records keep. */
+    assert_int_equal(rig_count(&rig, "data", ".img"), 2);
+}
+
+/* A folder with an OCI manifest, and each of its layers under its digest. */
+struct repository {
+    const char *folder;
+    int fd;
+};
+
+static int open_parcel(void *context, const struct parcel *parcel, struct error *err)
+{
+    struct repository *repository = context;
+    AUTO_FREE char *path = alloc_printf("%s/sha256:%s", repository->folder, parcel->digest);
+
+    (void)err;
+    fd_close(&repository->fd);
+    repository->fd = open_fixture(path);
+    return 0;
+}
+
+static ssize_t read_parcel(void *repository, void *data, size_t size, struct error *err)
+{
+    ssize_t count = read(((struct repository *)repository)->fd, data, size);
+
+    return count < 0 ? error_errno(err, "reading a parcel") : count;
+}
+
+static void list_parcels(const struct repository *repository, struct parcels *parcels)
+{
+    AUTO_FREE char *path = alloc_printf("%s/manifest.json", repository->folder);
+    AUTO_BUFFER struct buffer text = {0};
+    struct error err;
+
+    assert_ok(file_read(AT_FDCWD, path, MIB, &text, &err), &err);
+
+    AUTO_JSON json_object *manifest = json_parse_object(buffer_bytes(&text), &err);
+    json_object *layers = json_get(manifest, "layers", json_type_array);
+    for (; parcels->count < json_length(layers); parcels->count++) {
+        json_object *layer = json_object_array_get_idx(layers, parcels->count);
+        struct parcel *parcel = &parcels->items[parcels->count];
+
+        TEXT_COPY(parcel->digest,
+                  json_get_string(layer, "digest") + strlen(REFERENCE_DIGEST_PREFIX));
+        parcel->size = (uint64_t)json_get_int(layer, "size");
+    }
+}
+
+static void parcels_1_import(void **state)
+{
+    AUTO(rig_close) struct rig rig = rig_without_image();
+    struct repository repository = {unpack(FIXTURES "parcels-1.tar.gz"), -1};
+    const struct parcel_source source = {open_parcel, read_parcel, &repository, 0};
+    struct parcels parcels = {.has_image = true};
+    char name[NAME_SIZE];
+    struct error err;
+
+    (void)state;
+    list_parcels(&repository, &parcels);
+
+    AUTO_CHECKPOINT struct checkpoint *pulled =
+        store_import_parcels(rig.store, 1000, &parcels, &source, name, &err);
+    fd_close(&repository.fd);
+    assert_ok(pulled ? 0 : -1, &err);
+    assert_string_equal(name, "fixture");
+    assert_ok(store_keep(rig.store, pulled, name, &err), &err);
+    assert_restores(rig.store, pulled, &saved);
+    assert_sound(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -188,6 +382,11 @@ int main(void)
         cmocka_unit_test(console_1_opens),
         cmocka_unit_test(export_1_imports),
         cmocka_unit_test(state_folder_1_opens),
+        cmocka_unit_test(state_folder_1_is_migrated_and_then_remembers_parcels),
+        cmocka_unit_test(the_newest_catalog_has_a_fixture),
+        cmocka_unit_test(state_folder_2_has_a_groups_checkpoint_build_cache_and_usage),
+        cmocka_unit_test(state_folder_2_has_a_groups_image_and_a_published_one),
+        cmocka_unit_test(parcels_1_import),
     };
 
     return RUN_STORE_TESTS("fixtures", tests);
