@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/capacity.h"
 #include "daemon/images.h"
 #include "daemon/names.h"
 #include "daemon/pools.h"
@@ -43,13 +44,15 @@ struct checkpoint *checkpoint_import(struct daemon *daemon, owner_id owner, cons
 {
     char exported_name[NAME_SIZE] = "";
     AUTO_RESERVATION struct reservation reservation = {0};
+    struct capacity capacity;
 
     if (checkpoint_check_name(daemon, owner, name, err) < 0 ||
-        quota_reserve_stored(&reservation, daemon, owner, QUOTA_CHECKPOINTS, err) < 0)
+        quota_reserve_stored(&reservation, daemon, owner, QUOTA_CHECKPOINTS, err) < 0 ||
+        capacity_measure(daemon, &capacity, err) < 0)
         return NULL;
 
-    AUTO_CHECKPOINT struct checkpoint *checkpoint =
-        store_import(daemon->store, owner, read, context, exported_name, err);
+    AUTO_CHECKPOINT struct checkpoint *checkpoint = store_import(
+        daemon->store, owner, capacity.disk_reserve, read, context, exported_name, err);
     if (!checkpoint || checkpoint_keep_arrival(daemon, checkpoint, name, exported_name, err) < 0)
         return NULL;
     return TAKE(checkpoint);

@@ -139,8 +139,10 @@ struct sandbox *sandbox_create(struct daemon *daemon, const struct caller *calle
     if (source_resolve(&source, daemon, caller, request, err) < 0 ||
         admit(daemon, caller->owner, &settings, &source.shape, 1, err) < 0 ||
         quota_reserve_sandbox(&reservation, daemon, caller->owner, &source.shape, err) < 0 ||
-        approve(daemon, caller, &source, change, err) < 0 ||
-        source_prepare(&source, daemon, err) < 0)
+        approve(daemon, caller, &source, change, err) < 0)
+        return NULL;
+    source.is_counted = true;
+    if (source_prepare(&source, daemon, err) < 0)
         return NULL;
 
     AUTO_MACHINE struct machine *pooled =

@@ -146,11 +146,13 @@ struct machine *machine_launch(struct daemon *daemon, const struct launch *launc
                                struct error *err)
 {
     bool boots = !launch->base || !launch->base->has_memory || launch->disk_only;
-    const struct demand demand = {1, launch->shape.memory_mib, boots, .is_new = !launch->returns};
+    uint32_t added_mib =
+        launch->shape.memory_mib - MIN(launch->shape.memory_mib, launch->replaced_mib);
+    const struct demand demand = {1, added_mib, boots, .is_new = !launch->returns};
     AUTO_ADMISSION struct admission admission = {0};
     int64_t began_ns = clock_now_ns();
 
-    if (!launch->replaces && capacity_admit(&admission, daemon, &demand, err) < 0)
+    if (added_mib > 0 && capacity_admit(&admission, daemon, &demand, err) < 0)
         return NULL;
 
     AUTO_MACHINE struct machine *machine = take_or_spawn(daemon, err);

@@ -12,8 +12,8 @@ struct launch {
     /* Whose guest it will be. If unset, that of a sandbox with the machine's own id. */
     struct id sandbox;
 
-    bool returns;  /* that sandbox has had a guest before */
-    bool replaces; /* and has one now, which makes room for this one */
+    bool returns;          /* that sandbox has had a guest before */
+    uint32_t replaced_mib; /* the memory of the one that it has now, which makes room for this */
 };
 
 /*

@@ -23,6 +23,7 @@ static int relaunch(struct sandbox *sandbox, struct checkpoint *base, bool disk_
 {
     DAEMON_URGENT(sandbox->daemon);
     AUTO_CHECKPOINT struct checkpoint *held = checkpoint_hold(base);
+    bool has_guest = sandbox->machine && !sandbox->machine->dead;
     const struct launch launch = {
         .base = base,
         .disk_only = disk_only,
@@ -30,7 +31,7 @@ static int relaunch(struct sandbox *sandbox, struct checkpoint *base, bool disk_
         .shape = sandbox->shape,
         .sandbox = sandbox->id,
         .returns = true,
-        .replaces = sandbox->machine && !sandbox->machine->dead,
+        .replaced_mib = has_guest ? sandbox->machine->shape.memory_mib : 0,
     };
     AUTO_RESERVATION struct reservation reservation = {0};
 
@@ -189,7 +190,13 @@ static struct checkpoint *keep(struct sandbox *sandbox, const char *name, unsign
 {
     FIBER_LOCKED(&sandbox->checkpointing);
     int64_t started_ns = clock_now_ns();
+    AUTO_RESERVATION struct reservation reservation = {0};
 
+    /* Under the lock, so that what those ahead of it have stored counts. */
+    if (!(flags & SAVE_PERIODIC) &&
+        quota_reserve_stored(&reservation, sandbox->daemon, sandbox->owner, QUOTA_CHECKPOINTS,
+                             err) < 0)
+        return NULL;
     if (checkpoint_check_name(sandbox->daemon, sandbox->owner, name, err) < 0)
         return NULL;
 
@@ -216,11 +223,6 @@ static struct checkpoint *keep(struct sandbox *sandbox, const char *name, unsign
 
 struct checkpoint *sandbox_checkpoint(struct sandbox *sandbox, const char *name, struct error *err)
 {
-    AUTO_RESERVATION struct reservation reservation = {0};
-
-    if (quota_reserve_stored(&reservation, sandbox->daemon, sandbox->owner, QUOTA_CHECKPOINTS,
-                             err) < 0)
-        return NULL;
     return keep(sandbox, name, 0, err);
 }
 
@@ -318,12 +320,13 @@ int sandbox_rollback(struct sandbox *sandbox, struct checkpoint *checkpoint, str
 {
     FIBER_LOCKED(&sandbox->lock);
     AUTO_SOURCE struct source source = {0};
+    AUTO_RESERVATION struct reservation reservation = {0};
     const struct machine *before = sandbox->machine;
 
     if (sandbox->state == SANDBOX_REMOVED)
         return sandbox_check_alive(sandbox, err);
     if (checkpoint_check_sharing(sandbox->daemon, checkpoint, sandbox->owner, err) < 0 ||
-        quota_admit_shape(sandbox, &checkpoint->shape, err) < 0)
+        quota_reserve_shape(&reservation, sandbox, &checkpoint->shape, err) < 0)
         return -1;
     source_from_checkpoint(&source, checkpoint, false);
     swap_make(sandbox, &source);

@@ -66,13 +66,41 @@ static struct caller rights_of(const struct pool *pool)
     return caller_for(pool->from_config ? caller_self().owner : pool->owner);
 }
 
+static int approve(struct daemon *daemon, const struct caller *caller, const char *name,
+                   const struct source *source, uint32_t size, struct error *err)
+{
+    json_object *request = json_object_new_object();
+
+    json_put_string(request, "name", name);
+    json_put_int(request, "size", size);
+    approval_put_source(request, source);
+    return approval_ask(daemon, caller, "pool", NULL, request, err);
+}
+
+/* Another image may have been given the name, and its template runs its start command. */
+static int approve_again(struct pool *pool, const struct source *source, struct error *err)
+{
+    if (pool->from_config || !source->is_template)
+        return 0;
+
+    const struct caller setter = {.uid = pool->approval.uid, .owner = pool->owner};
+    const struct image_id image = image_id(source->image);
+    if (strcmp(image.text, pool->approval.image.text) == 0)
+        return 0;
+    if (approve(pool->daemon, &setter, pool->name, source, pool->size, err) < 0)
+        return -1;
+    pool->approval.image = image;
+    return 0;
+}
+
 /* A name may come to mean another checkpoint or template, so it is looked up each time. */
 static int refill_once(struct pool *pool, struct error *err)
 {
     AUTO_SOURCE struct source source = {0};
     const struct caller owner = rights_of(pool);
 
-    if (source_resolve(&source, pool->daemon, &owner, &pool->request, err) < 0) {
+    if (source_resolve(&source, pool->daemon, &owner, &pool->request, err) < 0 ||
+        approve_again(pool, &source, err) < 0) {
         shrink_to(pool, 0);
         source_free(&pool->source);
         return -1;
@@ -236,9 +264,11 @@ static void install_stored(const struct record *record, void *daemon)
         .checkpoint = json_get_string(record->value, "checkpoint"),
         .shape = shape_from_json(record->value),
     };
+    struct pool *pool = install(daemon, record->owner, record->key, &request,
+                                (uint32_t)json_get_int(record->value, "size"));
 
-    install(daemon, record->owner, record->key, &request,
-            (uint32_t)json_get_int(record->value, "size"));
+    pool->approval.uid = (uid_t)json_get_int(record->value, "uid");
+    TEXT_COPY(pool->approval.image.text, json_get_string(record->value, "image_id"));
 }
 
 static bool is_configured(const struct config *config, const char *name)
@@ -308,7 +338,8 @@ static int check_new(struct daemon *daemon, const char *name, struct error *err)
 }
 
 static int store_pool(struct daemon *daemon, owner_id owner, const char *name,
-                      const struct source_request *request, uint32_t size, struct error *err)
+                      const struct source_request *request, uint32_t size,
+                      const struct pool_approval *approval, struct error *err)
 {
     AUTO_JSON json_object *value = json_object_new_object();
 
@@ -316,6 +347,8 @@ static int store_pool(struct daemon *daemon, owner_id owner, const char *name,
     json_put_string(value, "checkpoint", request->checkpoint);
     shape_to_json(value, &request->shape);
     json_put_int(value, "size", size);
+    json_put_int(value, "uid", approval->uid);
+    json_put_string(value, "image_id", approval->image.text);
     return store_record_put(daemon->store,
                             &(struct record){RECORD_KIND, owner, name, value, NULL, 0}, err);
 }
@@ -326,17 +359,6 @@ static int refuse_config_pool(const struct pool *pool, struct error *err)
         err, ERROR_CONFLICT,
         "pool \"%s\" comes from the daemon's config; only its size can be changed here",
         pool->name);
-}
-
-static int approve(struct daemon *daemon, const struct caller *caller, const char *name,
-                   const struct source *source, uint32_t size, struct error *err)
-{
-    json_object *request = json_object_new_object();
-
-    json_put_string(request, "name", name);
-    json_put_int(request, "size", size);
-    approval_put_source(request, source);
-    return approval_ask(daemon, caller, "pool", NULL, request, err);
 }
 
 static owner_id owner_to_set(struct daemon *daemon, const struct caller *caller, const char *name)
@@ -376,9 +398,13 @@ struct pool *pool_set(struct daemon *daemon, const struct caller *caller, const 
         .checkpoint = source.is_template ? NULL : source.checkpoint->id.text,
         .shape = source.shape,
     };
-    if (store_pool(daemon, rights.owner, name, &exact, size, err) < 0)
+    const struct pool_approval approval = {caller->uid, image_id(source.image)};
+    if (store_pool(daemon, rights.owner, name, &exact, size, &approval, err) < 0)
         return NULL;
-    return install(daemon, rights.owner, name, &exact, size);
+
+    struct pool *pool = install(daemon, rights.owner, name, &exact, size);
+    pool->approval = approval;
+    return pool;
 }
 
 int pool_remove(struct pool *pool, struct error *err)
@@ -425,7 +451,7 @@ struct pool *pool_give(struct pool *pool, owner_id owner, struct error *err)
     if (owner == before)
         return pool;
     if (check_gift(pool, owner, err) < 0 ||
-        store_pool(daemon, owner, name, &pool->request, pool->size, err) < 0)
+        store_pool(daemon, owner, name, &pool->request, pool->size, &pool->approval, err) < 0)
         return NULL;
 
     pool = find_owned(daemon, before, name);

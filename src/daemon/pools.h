@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "daemon/images.h"
 #include "daemon/source.h"
 
 #define DEFAULT_POOL "default"
@@ -14,6 +15,12 @@ enum {
     POOLS_MAX_COUNT = 64
 };
 
+/* Who set a pool, and the image that the operator's policy last allowed it. */
+struct pool_approval {
+    uid_t uid;
+    struct image_id image;
+};
+
 struct pool {
     struct daemon *daemon;
     char name[NAME_SIZE];
@@ -21,6 +28,7 @@ struct pool {
     bool from_config; /* such a pool is published, and is filled with the daemon's user's rights */
     struct source_request request; /* its strings are the pool's own */
     uint32_t size;
+    struct pool_approval approval;
 
     struct source source; /* what its machines were restored from; empty until that is known */
     struct machine *machines[POOL_MAX_SIZE]; /* oldest first */

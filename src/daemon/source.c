@@ -73,8 +73,8 @@ int source_resolve(struct source *source, struct daemon *daemon, const struct ca
 int source_prepare(struct source *source, struct daemon *daemon, struct error *err)
 {
     if (!source->checkpoint)
-        source->checkpoint =
-            template_get(daemon, source->owner, source->image, &source->shape, err);
+        source->checkpoint = template_get(daemon, source->owner, source->image, &source->shape,
+                                          source->is_counted, err);
     return source->checkpoint ? 0 : -1;
 }
 

@@ -18,6 +18,7 @@ struct source {
     struct shape shape;
     struct checkpoint *checkpoint; /* held; for an image, NULL until source_prepare() */
     bool is_template;
+    bool is_counted; /* the owner's quota holds a machine of this shape for it */
     bool disk_only;
 };
 

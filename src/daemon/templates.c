@@ -181,7 +181,7 @@ static void leave_build(struct template_build *build)
 }
 
 struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_object *image,
-                                const struct shape *shape, struct error *err)
+                                const struct shape *shape, bool is_counted, struct error *err)
 {
     AUTO_FREE char *key = key_of(daemon, daemon->shipped.kernel_digest, image, shape);
     owner_id keeper = keeper_for(daemon, owner);
@@ -193,10 +193,10 @@ struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_obje
         AUTO_STORED_IMAGE struct stored_image *file =
             store_image_hold(daemon->store, json_get_string(image, "digest"), err);
         AUTO_RESERVATION struct reservation machine = {0};
-        bool runs_commands = startup_command(image) || startup_check(image);
+        bool needs_quota = !is_counted && (startup_command(image) || startup_check(image));
 
         if (file &&
-            (!runs_commands || quota_reserve_machine(&machine, daemon, owner, shape, err) == 0))
+            (!needs_quota || quota_reserve_machine(&machine, daemon, owner, shape, err) == 0))
             template = make(daemon, keeper, key, image, shape, err);
         templates_prune(daemon);
     }

@@ -18,10 +18,11 @@
 
 /*
  * Returns the template for this owner's machines, held. Those who ask for the same one at once
- * share one boot.
+ * share one boot. One that runs the image's commands counts against the owner's quota meanwhile,
+ * unless `is_counted` says that the sandbox which waits for it does.
  */
 struct checkpoint *template_get(struct daemon *daemon, owner_id owner, json_object *image,
-                                const struct shape *shape, struct error *err);
+                                const struct shape *shape, bool is_counted, struct error *err);
 
 /*
  * Call this when a template could not be restored. If `err` says that it is damaged or was made on

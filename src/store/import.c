@@ -35,6 +35,9 @@ struct incoming {
 struct importer {
     struct store *store;
     owner_id owner;
+    bool is_admitted;
+    LIST_ENTRY(importer) link;
+    uint64_t disk_reserve;
     const struct parcel_source *parcels; /* NULL for an export */
     transfer_read read;
     void *context;
@@ -72,7 +75,8 @@ static void importer_free(struct importer *importer)
     buffer_free(&importer->output);
     buffer_free(&importer->input);
     ZSTD_freeDCtx(importer->decompressor);
-    importer->store->imports--;
+    if (importer->is_admitted)
+        LIST_REMOVE(importer, link);
 }
 
 static int malformed(struct error *err, const char *reason)
@@ -272,14 +276,16 @@ static int check_space(void *argument, struct error *err)
         return error_errno(err, "measuring %s", importer->store->folder);
 
     uint64_t available = filesystem.f_bavail * filesystem.f_frsize;
+    available -= MIN(available, importer->disk_reserve);
     if (needed > available)
         return error_set(err, ERROR_DISK_FULL,
-                         "the checkpoint needs %" PRIu64 " MiB, and %s has %" PRIu64 " MiB free",
+                         "the checkpoint needs %" PRIu64 " MiB, and %s has %" PRIu64
+                         " MiB free beside what is kept in reserve",
                          howmany(needed, MIB), importer->store->folder, available / MIB);
     return 0;
 }
 
-/* How many pages a parcel brings is not known beforehand. */
+/* How many pages a parcel brings is not known beforehand, and others write meanwhile. */
 static int watch_space(const struct store *store, uint64_t reserve, struct error *err)
 {
     struct statvfs filesystem;
@@ -340,7 +346,7 @@ static int take_frame(void *argument, struct error *err)
     if (file->blob && file->fd < 0 &&
         (file->fd = files_create(importer->store->data_fd, file->blob->name, err)) < 0)
         return -1;
-    if (importer->parcels && watch_space(importer->store, importer->parcels->disk_reserve, err) < 0)
+    if (watch_space(importer->store, importer->disk_reserve, err) < 0)
         return -1;
     if (importer->frame.tag == EXPORT_FILE_END)
         return finish_file(file, wire_as_string(rest), err);
@@ -432,7 +438,6 @@ static struct importer importer_new(struct store *store, owner_id owner, transfe
     if (!decompressor)
         abort();
     ZSTD_DCtx_setParameter(decompressor, ZSTD_d_windowLogMax, EXPORT_MAX_WINDOW_LOG);
-    store->imports++;
     return (struct importer){.store = store,
                              .owner = owner,
                              .read = read,
@@ -441,12 +446,22 @@ static struct importer importer_new(struct store *store, owner_id owner, transfe
                              .file.fd = -1};
 }
 
-static int admit(const struct store *store, struct error *err)
+static int admit(struct importer *importer, struct error *err)
 {
-    if (store->imports <= STORE_MAX_IMPORTS)
-        return 0;
-    return error_set(err, ERROR_CAPACITY, "%d imports are under way; try again when one has ended",
-                     STORE_MAX_IMPORTS);
+    const struct importer *other;
+    int all = 0;
+    int own = 0;
+
+    LIST_FOREACH (other, &importer->store->importers, link) {
+        all++;
+        own += other->owner == importer->owner;
+    }
+    if (own >= STORE_MAX_IMPORTS - all)
+        return error_set(err, ERROR_CAPACITY,
+                         "%d imports are under way; try again when one has ended", all);
+    LIST_INSERT_HEAD(&importer->store->importers, importer, link);
+    importer->is_admitted = true;
+    return 0;
 }
 
 static struct checkpoint *publish(struct importer *importer, struct error *err)
@@ -461,12 +476,14 @@ static struct checkpoint *publish(struct importer *importer, struct error *err)
     return store_make_durable(importer->store, checkpoint, err) < 0 ? NULL : TAKE(checkpoint);
 }
 
-struct checkpoint *store_import(struct store *store, owner_id owner, transfer_read read,
-                                void *context, char name[NAME_SIZE], struct error *err)
+struct checkpoint *store_import(struct store *store, owner_id owner, uint64_t disk_reserve,
+                                transfer_read read, void *context, char name[NAME_SIZE],
+                                struct error *err)
 {
     AUTO(importer_free) struct importer importer = importer_new(store, owner, read, context);
 
-    if (admit(store, err) < 0 || read_head(&importer, name, err) < 0 ||
+    importer.disk_reserve = disk_reserve;
+    if (admit(&importer, err) < 0 || read_head(&importer, name, err) < 0 ||
         work_quick(check_space, &importer, err) < 0 || read_layers(&importer, err) < 0 ||
         read_image(&importer, err) < 0 || read_end(&importer, err) < 0)
         return NULL;
@@ -568,7 +585,8 @@ struct checkpoint *store_import_parcels(struct store *store, owner_id owner,
     struct importer importer = importer_new(store, owner, source->read, source->context);
 
     importer.parcels = source;
-    if (admit(store, err) < 0 || source->open(source->context, &parcels->items[0], err) < 0 ||
+    importer.disk_reserve = source->disk_reserve;
+    if (admit(&importer, err) < 0 || source->open(source->context, &parcels->items[0], err) < 0 ||
         read_head(&importer, name, err) < 0 || read_end(&importer, err) < 0 ||
         get_files(&importer, parcels, err) < 0)
         return NULL;

@@ -43,7 +43,7 @@ struct store {
     struct fiber_signal event_added;
 
     /* import.c */
-    size_t imports;
+    LIST_HEAD(, importer) importers;
 
     /* janitor.c */
     struct fiber_group janitors;

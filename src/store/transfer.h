@@ -3,9 +3,9 @@
 
 #include "store/store.h"
 
-/* Each may hold a whole manifest in memory, and checks the free space as if it were alone. */
+/* Each may hold a whole manifest in memory. An owner gets no more than it leaves for others. */
 enum {
-    STORE_MAX_IMPORTS = 4
+    STORE_MAX_IMPORTS = 8
 };
 
 /* Both are called in the caller's fiber. `read` returns 0 at the end. */
@@ -18,7 +18,9 @@ int store_export(struct store *store, struct checkpoint *checkpoint, bool with_i
 
 /*
  * The stream is hostile, and so are the result's details. Returns a held, durable checkpoint with a
- * new id, not yet kept; `name` gets the name that it was exported under.
+ * new id, not yet kept; `name` gets the name that it was exported under. It leaves
+ * `disk_reserve` bytes free.
  */
-struct checkpoint *store_import(struct store *store, owner_id owner, transfer_read read,
-                                void *context, char name[NAME_SIZE], struct error *err);
+struct checkpoint *store_import(struct store *store, owner_id owner, uint64_t disk_reserve,
+                                transfer_read read, void *context, char name[NAME_SIZE],
+                                struct error *err);

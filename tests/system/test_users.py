@@ -258,7 +258,9 @@ def test_storage_counts_layers_for_as_long_as_anything_needs_them(user):
     sandbox = hoarder.create()
     assert hoarder.usage()["current"]["storage_mib"] == 0
     sandbox.write("/workspace/data", os.urandom(2 << 20))
-    saved = sandbox.checkpoint()
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        attempts = [threads.submit(sandbox.checkpoint) for _ in range(3)]
+    (saved,) = [attempt.result() for attempt in attempts if not attempt.exception()]
     assert "quota of storage_mib" in refusal(sandbox.checkpoint).message
 
     hoarder.delete(f"/v1/checkpoints/{saved['id']}")

@@ -220,8 +220,8 @@ struct checkpoint *checkpoint_pull(struct daemon *daemon, owner_id owner,
 
     /* Of two pulls of one checkpoint, the second so finds all that the first has fetched. */
     AUTO_TURN struct turn *turn = turn_take(owner, session->reference.text);
-    if (registry_read_manifest(session, err) == 0 && list_parcels(&journey, err) == 0 &&
-        capacity_measure(daemon, &capacity, err) == 0) {
+    if (quota_check_storage(daemon, owner, err) == 0 && registry_read_manifest(session, err) == 0 &&
+        list_parcels(&journey, err) == 0 && capacity_measure(daemon, &capacity, err) == 0) {
         const struct parcel_source source = {open_parcel, read_parcel, &journey,
                                              capacity.disk_reserve};
 

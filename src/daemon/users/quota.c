@@ -113,13 +113,11 @@ int quota_admit_sandboxes(struct daemon *daemon, owner_id owner, const struct sh
     return admit(daemon, owner, wanted, err);
 }
 
-int quota_admit_shape(const struct sandbox *sandbox, const struct shape *shape, struct error *err)
+static void hold(struct reservation *reservation, struct daemon *daemon, owner_id owner)
 {
-    int64_t wanted[QUOTA_ITEMS] = {0};
-
-    add_shape(wanted, shape, 1, is_awake(sandbox));
-    add_shape(wanted, &sandbox->shape, -1, is_awake(sandbox));
-    return admit(sandbox->daemon, sandbox->owner, wanted, err);
+    reservation->ledger = ledger_of(&daemon->ledgers, owner);
+    for (int item = 0; item < QUOTA_ITEMS; item++)
+        reservation->ledger->reserved[item] += reservation->amounts[item];
 }
 
 static int reserve(struct reservation *reservation, struct daemon *daemon, owner_id owner,
@@ -127,9 +125,7 @@ static int reserve(struct reservation *reservation, struct daemon *daemon, owner
 {
     if (admit(daemon, owner, reservation->amounts, err) < 0)
         return -1;
-    reservation->ledger = ledger_of(&daemon->ledgers, owner);
-    for (int item = 0; item < QUOTA_ITEMS; item++)
-        reservation->ledger->reserved[item] += reservation->amounts[item];
+    hold(reservation, daemon, owner);
     return 0;
 }
 
@@ -147,11 +143,27 @@ int quota_reserve_sandbox(struct reservation *reservation, struct daemon *daemon
     return reserve(reservation, daemon, owner, err);
 }
 
+int quota_reserve_shape(struct reservation *reservation, const struct sandbox *sandbox,
+                        const struct shape *shape, struct error *err)
+{
+    int64_t growth[QUOTA_ITEMS] = {0};
+
+    add_shape(growth, shape, 1, is_awake(sandbox));
+    add_shape(growth, &sandbox->shape, -1, is_awake(sandbox));
+    if (admit(sandbox->daemon, sandbox->owner, growth, err) < 0)
+        return -1;
+    for (int item = 0; item < QUOTA_ITEMS; item++)
+        reservation->amounts[item] = MAX(-growth[item], 0);
+    hold(reservation, sandbox->daemon, sandbox->owner);
+    return 0;
+}
+
 int quota_reserve_machine(struct reservation *reservation, struct daemon *daemon, owner_id owner,
                           const struct shape *shape, struct error *err)
 {
     reservation->amounts[QUOTA_CPUS] = shape->cpus;
     reservation->amounts[QUOTA_MEMORY_MIB] = shape->memory_mib;
+    reservation->amounts[QUOTA_DISK_MIB] = shape->disk_mib;
     return reserve(reservation, daemon, owner, err);
 }
 
@@ -160,8 +172,9 @@ int quota_reserve_wake(struct reservation *reservation, const struct sandbox *sa
 {
     if (is_awake(sandbox))
         return 0;
-    return quota_reserve_machine(reservation, sandbox->daemon, sandbox->owner, &sandbox->shape,
-                                 err);
+    reservation->amounts[QUOTA_CPUS] = sandbox->shape.cpus;
+    reservation->amounts[QUOTA_MEMORY_MIB] = sandbox->shape.memory_mib;
+    return reserve(reservation, sandbox->daemon, sandbox->owner, err);
 }
 
 int quota_reserve_pool(struct reservation *reservation, struct daemon *daemon, owner_id owner,
@@ -173,7 +186,7 @@ int quota_reserve_pool(struct reservation *reservation, struct daemon *daemon, o
     return reserve(reservation, daemon, owner, err);
 }
 
-static int check_storage(struct daemon *daemon, owner_id owner, struct error *err)
+int quota_check_storage(struct daemon *daemon, owner_id owner, struct error *err)
 {
     const struct quota quota = quota_of(daemon, owner);
 
@@ -190,13 +203,14 @@ int quota_reserve_stored(struct reservation *reservation, struct daemon *daemon,
                          enum quota_item item, struct error *err)
 {
     reservation->amounts[item] = 1;
-    return check_storage(daemon, owner, err) < 0 ? -1 : reserve(reservation, daemon, owner, err);
+    return quota_check_storage(daemon, owner, err) < 0 ? -1
+                                                       : reserve(reservation, daemon, owner, err);
 }
 
 int quota_reserve_image(struct reservation *reservation, struct daemon *daemon, owner_id owner,
                         const char *name, struct error *err)
 {
-    if (check_storage(daemon, owner, err) < 0)
+    if (quota_check_storage(daemon, owner, err) < 0)
         return -1;
     reservation->amounts[QUOTA_IMAGES] =
         !store_record(daemon->store, STORE_IMAGE_KIND, owner, name);

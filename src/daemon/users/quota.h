@@ -8,10 +8,9 @@
 #include "daemon/pools.h"
 #include "daemon/sandbox.h"
 
-/* These two do not wait, and what they admit must be made before the next wait. */
+/* It does not wait, and what it admits must be made before the next wait. */
 int quota_admit_sandboxes(struct daemon *daemon, owner_id owner, const struct shape *shape,
                           size_t count, struct error *err);
-int quota_admit_shape(const struct sandbox *sandbox, const struct shape *shape, struct error *err);
 
 /* Counts as the owner's while the thing is being made. Start with a zeroed one. */
 struct reservation {
@@ -30,6 +29,13 @@ int quota_reserve_sandbox(struct reservation *reservation, struct daemon *daemon
 int quota_reserve_wake(struct reservation *reservation, const struct sandbox *sandbox,
                        struct error *err);
 
+/*
+ * For a sandbox that takes on another shape before the next wait. What it gives up stays reserved,
+ * since its old machine runs until the new one is up, and stays if that fails.
+ */
+int quota_reserve_shape(struct reservation *reservation, const struct sandbox *sandbox,
+                        const struct shape *shape, struct error *err);
+
 /* For a machine that runs the owner's code and is no sandbox. */
 int quota_reserve_machine(struct reservation *reservation, struct daemon *daemon, owner_id owner,
                           const struct shape *shape, struct error *err);
@@ -45,7 +51,10 @@ int quota_reserve_pool(struct reservation *reservation, struct daemon *daemon, o
 int quota_reserve_stored(struct reservation *reservation, struct daemon *daemon, owner_id owner,
                          enum quota_item item, struct error *err);
 
-/* The same for an image, which may replace one of this name. The second is for refusing early. */
+/* For asking again after a wait in a queue, since those ahead may have filled it. It may wait. */
+int quota_check_storage(struct daemon *daemon, owner_id owner, struct error *err);
+
+/* As quota_reserve_stored() for an image, which may replace one. The second refuses early. */
 int quota_reserve_image(struct reservation *reservation, struct daemon *daemon, owner_id owner,
                         const char *name, struct error *err);
 int quota_check_image(struct daemon *daemon, owner_id owner, const char *name, struct error *err);

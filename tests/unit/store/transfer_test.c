@@ -222,9 +222,33 @@ static void a_forged_stream_is_refused(void **state)
     assert_refused(&pair, ERROR_INVALID, "image is too large");
 }
 
+static ssize_t take_from(void *stream, void *data, size_t size, struct error *err)
+{
+    struct buffer *rest = stream;
+
+    (void)err;
+    size = MIN(size, rest->size);
+    memcpy(data, rest->data, size);
+    buffer_consume(rest, size);
+    return (ssize_t)size;
+}
+
+static void an_import_leaves_the_reserve_of_disk(void **state)
+{
+    AUTO(pair_close) struct pair pair = pair_new(10, true);
+    char name[NAME_SIZE];
+    struct error err;
+
+    (void)state;
+    assert_null(store_import(pair.to.store, 0, UINT64_MAX, take_from, &pair.stream, name, &err));
+    assert_error(&err, ERROR_DISK_FULL, "in reserve");
+    assert_int_equal(rig_count(&pair.to, "data", ""), 0);
+}
+
 struct nesting {
     struct store *store;
-    int depth;
+    owner_id owner; /* when one is refused, the next tries */
+    int admitted[5];
 };
 
 /* Starts another import while this one waits for its stream, and fails as that does. */
@@ -235,13 +259,16 @@ static ssize_t import_again(void *context, void *data, size_t size, struct error
 
     (void)data;
     (void)size;
-    assert_in_range(++nesting->depth, 1, STORE_MAX_IMPORTS);
-    assert_null(store_import(nesting->store, 0, import_again, nesting, name, err));
+    assert_in_range(++nesting->admitted[nesting->owner], 1, STORE_MAX_IMPORTS);
+    for (; nesting->owner < (owner_id)ARRAY_SIZE(nesting->admitted); nesting->owner++)
+        assert_null(
+            store_import(nesting->store, nesting->owner, 0, import_again, nesting, name, err));
     return -1;
 }
 
-static void only_a_few_imports_run_at_once_and_each_gives_its_place_back(void **state)
+static void owners_share_a_few_imports_and_each_gives_its_place_back(void **state)
 {
+    static const int shares[] = {4, 2, 1, 1, 0};
     struct rig rig = rig_new();
     char name[NAME_SIZE];
     struct error err;
@@ -250,9 +277,9 @@ static void only_a_few_imports_run_at_once_and_each_gives_its_place_back(void **
     for (int round = 0; round < 2; round++) {
         struct nesting nesting = {.store = rig.store};
 
-        assert_null(store_import(rig.store, 0, import_again, &nesting, name, &err));
+        assert_null(store_import(rig.store, 0, 0, import_again, &nesting, name, &err));
         assert_int_equal(err.code, ERROR_CAPACITY);
-        assert_int_equal(nesting.depth, STORE_MAX_IMPORTS);
+        assert_memory_equal(nesting.admitted, shares, sizeof(shares));
     }
     rig_close(&rig);
 }
@@ -266,7 +293,8 @@ int main(void)
         cmocka_unit_test(damage_is_not_exported),
         cmocka_unit_test(a_stream_that_is_cut_padded_or_foreign_is_refused),
         cmocka_unit_test(a_forged_stream_is_refused),
-        cmocka_unit_test(only_a_few_imports_run_at_once_and_each_gives_its_place_back),
+        cmocka_unit_test(an_import_leaves_the_reserve_of_disk),
+        cmocka_unit_test(owners_share_a_few_imports_and_each_gives_its_place_back),
     };
 
     return RUN_STORE_TESTS("transfer", tests);
