@@ -468,7 +468,7 @@ json_object *build_image(struct daemon *daemon, const struct build_request *requ
         .request = request,
         .bases = json_object_new_object(),
         .transcript = {.listen = request->listen, .context = request->listener},
-        .output = {take_output, OUTPUT_UNLIMITED},
+        .output = {.write = take_output, .limit = OUTPUT_UNLIMITED},
     };
     const struct builder_request *builder = &request->builder;
 

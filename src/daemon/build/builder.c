@@ -267,7 +267,8 @@ int builder_run(struct builder *builder, const char *command, const char *argume
                 struct data_sink *sink, struct error *err)
 {
     AUTO(run_output_free)
-    struct run_output run = {.output = {take_output, OUTPUT_UNLIMITED}, .sink = sink};
+    struct run_output run = {.output = {.write = take_output, .limit = OUTPUT_UNLIMITED},
+                             .sink = sink};
     AUTO_JSON json_object *env = json_object_new_object();
     struct exec exec = {.command = {.shell_line = command, .context.env = env},
                         .output = &run.output};
