@@ -3,8 +3,9 @@
 import json
 
 import peers
-from host import sh
 from support import oci
+
+from host import sh
 
 NAME = "busybox"
 

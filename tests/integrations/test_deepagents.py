@@ -1,19 +1,23 @@
 """The backend for deepagents: LangChain's own suite, and an agent with a scripted model."""
 
 import asyncio
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import examples
 import pytest
+import standard_sandbox
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
-from langchain_tests.integration_tests.sandboxes import SandboxIntegrationTests
 from offline import offline  # noqa: F401
-from support import wait_until
+from support import count, wait_until
 
 from hutch import NotFoundError, Sandbox
 from hutch.deepagents import HutchBackend
 
-# These expect what deepagents has since ruled out, so no correct backend passes them. See
+# These expect what deepagents 0.7 has ruled out, so no correct backend passes them there. See
 # https://github.com/langchain-ai/langchain/pull/40283, and the test of the present contract below.
 RELATIVE = "glob must give absolute paths, or the agent's deny rules would not match them"
 OUTDATED = {
@@ -27,7 +31,7 @@ OUTDATED = {
 }
 
 
-class TestStandard(SandboxIntegrationTests):
+class TestStandard(standard_sandbox.Standard):
     @pytest.fixture(autouse=True)
     def expect_the_outdated_to_fail(self, request):
         if reason := OUTDATED.get(request.node.name):
@@ -37,12 +41,24 @@ class TestStandard(SandboxIntegrationTests):
 
     @pytest.fixture(scope="class")
     @classmethod
-    def sandbox(cls, shared_daemon):
+    def running_daemon(cls, shared_daemon):
         if not shared_daemon.pid:
             shared_daemon.start()
-        with Sandbox() as box:
-            box.files.change(".", owner="nobody")
-            yield HutchBackend(box, user="nobody")
+
+
+@pytest.mark.parametrize("chosen", count(list(OUTDATED), []))
+def test_the_suite_passes_with_the_deepagents_that_it_was_written_for(daemon, chosen):
+    here = Path(__file__).parent
+    older = subprocess.check_output([here / "env/path.sh", "older-deepagents"], text=True).strip()
+    suite = f"{here}/standard_sandbox.py::TestAsItIs"
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "--noconftest", "-q"]
+        + ([f"{suite}::{name}" for name in chosen] or [suite]),
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([older, os.environ["PYTHONPATH"]])},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0 and f"\n{len(chosen) or 86} passed" in run.stdout, run.stdout
 
 
 def test_glob_and_write_follow_the_present_contract(daemon):

@@ -38,7 +38,7 @@ def template_of(method, path):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """It has the tests of typescript/ and the examples, checked against the SDK's types and compiled."""
+    """It has the tests of typescript/ and the examples, compiled against the SDK's types."""
     modules = Path(run(HERE / "env/path.sh", "typescript", cwd=HERE).strip(), "node_modules")
     source, project = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("project")
     built = shutil.ignore_patterns("node_modules", "dist", "schema.ts")
@@ -97,7 +97,8 @@ def test_an_example_of_the_manual_runs(project, api, name, expected, kept):
 
 
 def test_the_readme_has_the_manuals_first_example():
-    assert [block.values[0] for block in blocks("README.md", "ts")] == [EXAMPLES["the-typescript-sdk"]]
+    (block,) = blocks("README.md", "ts")
+    assert block.values[0] == EXAMPLES["the-typescript-sdk"]
 
 
 @pytest.mark.parametrize("end", [subprocess.Popen.kill, lambda node: node.stdin.close()])

@@ -16,7 +16,7 @@ static pid_t root_owner;
 static char **folders;
 static size_t folder_count;
 
-/* A shell starts a background job with these ignored, and all that a test runs would inherit that. */
+/* A shell starts a background job with these ignored, which all that a test runs would inherit. */
 __attribute__((constructor)) static void heed_keyboard_signals(void)
 {
     signal(SIGINT, SIG_DFL);

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Prints the folder of an environment of the integration tests, making it first if need be.
 #
-#   path.sh python|ray|node|typescript
+#   path.sh python|ray|node|typescript|older-deepagents
 #
 # NAME.in lists what a Python environment is for, and NAME.txt pins all that this brings in.
 # After changing a NAME.in or package.json, run pin.sh.
@@ -19,5 +19,9 @@ typescript)
     sdk=$here/../../../src/sdk/typescript
     "$cached" typescript-sdk "$(cat "$sdk"/package*.json)" "$here/node.sh" "$sdk"
     ;;
-*) echo "usage: path.sh python|ray|node|typescript" >&2 && exit 2 ;;
+older-deepagents)
+    package=deepagents==0.6.12
+    "$cached" "$1" "$package" "$here/overlay.sh" "$("$here/path.sh" python)" "$package"
+    ;;
+*) echo "usage: path.sh python|ray|node|typescript|older-deepagents" >&2 && exit 2 ;;
 esac

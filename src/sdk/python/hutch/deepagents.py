@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 
+from deepagents import __version__ as _version
 from deepagents.backends.protocol import (
     ExecuteResponse,
     FileDownloadResponse,
@@ -19,6 +20,7 @@ from .errors import InvalidRequestError, NotFoundError, PermissionDeniedError
 
 _TIMED_OUT = 124
 _MOST_OUTPUT_BYTES = 1024 * 1024
+_WRITE_REPLACES = not _version.startswith("0.6.")  # there, a file that exists is an error
 
 
 class HutchBackend(BaseSandbox):
@@ -60,6 +62,8 @@ class HutchBackend(BaseSandbox):
 
     def write(self, file_path: str, content: str) -> WriteResult:
         """One request, where the base class would first start Python to make the parents."""
+        if not _WRITE_REPLACES:
+            return super().write(file_path, content)
         (response,) = self.upload_files([(file_path, content.encode())])
         if response.error:
             return WriteResult(error=f"Cannot write {file_path!r}: {response.error}")
