@@ -22,6 +22,6 @@ def add_crun(stage, root):
 
 
 def add_to(stage, has_crun):
-    root = oci.tar(*oci.busybox("echo"), oci.folder("dev"), oci.folder("proc"))
+    root = oci.tar(*oci.busybox("echo", "uname"), oci.folder("dev"), oci.folder("proc"))
     stage.daemon.api.post("/v1/images/import", root, name=NAME)
     stage.fields["static"] = {"image": NAME, "crun": add_crun(stage, root) if has_crun else None}

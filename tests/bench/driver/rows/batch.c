@@ -9,6 +9,7 @@
 #include "rows.h"
 
 #define SET_UP "set up\n"
+#define JOB_PASSED "\"status\":\"passed\""
 #define PASSED "2 passed"
 
 enum {
@@ -20,11 +21,11 @@ static size_t width(void)
     return JOBS_PER_CPU * (size_t)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-static size_t count_passes(struct buffer *output)
+static size_t count_in(struct buffer *output, const char *text)
 {
     size_t count = 0;
 
-    for (const char *at = buffer_string(output); (at = strstr(at, PASSED)); at++)
+    for (const char *at = buffer_string(output); (at = strstr(at, text)); at++)
         count++;
     return count;
 }
@@ -77,7 +78,7 @@ static int measure_hutch(const struct bench *bench, json_object *workload, struc
 
     int result = follow(&stream, &output, &set_up_ms, err);
     int status = child_finish(&pidfd, clock_deadline(result < 0 ? 0 : BOX_TIMEOUT_MS));
-    if (result < 0 || status != 0 || set_up_ms == 0 || count_passes(&output) != bench->size)
+    if (result < 0 || status != 0 || set_up_ms == 0 || count_in(&output, JOB_PASSED) != bench->size)
         return error_set(err, ERROR_INTERNAL, "hutch batch exited with %d: %s", status,
                          buffer_string(&output));
     record_rate(workload, "hutch", bench->size, set_up_ms);
@@ -93,7 +94,7 @@ static int run_container(void *platform, size_t index, struct error *err)
     (void)index;
     if (!box || box_run(box, ARGV("python3"), &output, err) < 0)
         return -1;
-    if (count_passes(&output) != 1)
+    if (count_in(&output, PASSED) != 1)
         return error_set(err, ERROR_INTERNAL, "crun's job gave: %s", buffer_string(&output));
     return 0;
 }
