@@ -49,3 +49,10 @@ char *clock_format(int64_t wall_ms, char text[CLOCK_TEXT_SIZE])
     snprintf(text + length, CLOCK_TEXT_SIZE - length, ".%03dZ", (int)(bounded % MS_PER_S));
     return text;
 }
+
+int64_t clock_left_ms(int64_t deadline, int64_t least_ms)
+{
+    int64_t left_ms = deadline - clock_now_ms();
+
+    return left_ms > least_ms ? left_ms : least_ms;
+}

@@ -16,6 +16,9 @@ int64_t clock_now_ns(void);
 int64_t clock_now_ms(void);
 int64_t clock_deadline(int64_t timeout_ms);
 
+/* The time until a deadline, but no less than `least_ms`. */
+int64_t clock_left_ms(int64_t deadline, int64_t least_ms);
+
 /* Since 1970. */
 int64_t clock_wall_ns(void);
 int64_t clock_wall_ms(void);

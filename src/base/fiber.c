@@ -214,7 +214,7 @@ void fiber_run(void (*main)(void *), void *argument)
 static void suspend_until(int64_t deadline)
 {
     if (deadline != NO_DEADLINE) {
-        int64_t left = MIN(MAX(deadline - clock_now_ms(), 0), INT32_MAX);
+        int64_t left = MIN(clock_left_ms(deadline, 0), INT32_MAX);
         struct timeval timeout = {left / MS_PER_S, left % MS_PER_S * 1000};
 
         event_base_update_cache_time(loop.base);

@@ -95,7 +95,8 @@ int batch_report_add(void *context, json_object *result, struct error *err)
 static void summarise(const struct batch_report *report)
 {
     uint64_t run = report->done - report->recalled;
-    int64_t elapsed_ms = MAX(clock_now_ms() - report->began_ms, 1);
+    int64_t now_ms = clock_now_ms();
+    int64_t elapsed_ms = MAX(now_ms - report->began_ms, 1);
     AUTO_BUFFER struct buffer line = {0};
 
     buffer_printf(&line, "%" PRIu64 " job%s: %" PRIu64 " passed", report->total,

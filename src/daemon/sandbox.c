@@ -57,7 +57,8 @@ struct sandbox *sandbox_new(struct daemon *daemon, const struct id *id, owner_id
     sandbox->owner = owner;
 
     /* No two are equal, so that this can order the list and serve as its cursor. */
-    sandbox->created_ms = MAX(clock_wall_ms(), newest ? newest->created_ms + 1 : 0);
+    sandbox->created_ms = clock_wall_ms();
+    sandbox->created_ms = MAX(sandbox->created_ms, newest ? newest->created_ms + 1 : 0);
     sandbox->last_used_ms = clock_now_ms();
     sandbox->references = 2; /* the list's and the caller's */
     TAILQ_INSERT_TAIL(&daemon->sandboxes, sandbox, link);

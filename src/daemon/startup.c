@@ -112,7 +112,7 @@ static int check(struct startup *startup, const char *command, int64_t deadline,
 {
     AUTO_BUFFER struct buffer request = command_request(startup, command);
     AUTO_BUFFER struct buffer record = {0};
-    int64_t left_ms = MAX(deadline - clock_now_ms(), RETRY_MS);
+    int64_t left_ms = clock_left_ms(deadline, RETRY_MS);
 
     startup->printed.size = 0;
     wire_put_u64(&request, AGENT_FIELD_TIMEOUT_MS, (uint64_t)left_ms);
@@ -143,7 +143,7 @@ static int quote_output(struct startup *startup, struct error *err)
 static int watch(struct startup *startup, int64_t hardware_ms, struct error *err)
 {
     int64_t deadline = daemon_deadline(startup->machine->daemon, hardware_ms);
-    int64_t duration_ms = MAX(deadline - clock_now_ms(), 1);
+    int64_t duration_ms = clock_left_ms(deadline, 1);
     AUTO_BUFFER struct buffer request = {0};
     AUTO_BUFFER struct buffer record = {0};
 

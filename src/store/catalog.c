@@ -365,7 +365,8 @@ static int open_files(void *argument, struct error *err)
         return error_errno(err, "making it");
 
     catalog->reserve_fd = openat(catalog->dir_fd, RESERVE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    catalog->reserve_size = MAX(lseek(catalog->reserve_fd, 0, SEEK_END), 0);
+    catalog->reserve_size = lseek(catalog->reserve_fd, 0, SEEK_END);
+    catalog->reserve_size = MAX(catalog->reserve_size, 0);
 
     /* Emptying the log mends whatever a failed sync did to it before this start. */
     if (with_reserve(catalog, connect_database, err) < 0 || maintain(catalog, err) < 0)

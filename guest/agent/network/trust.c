@@ -173,7 +173,7 @@ static int withdraw_from(const struct store *store, struct error *err)
         return 0;
     replace_addition(&content, "");
     if (content.size > 0 || store->is_bundle)
-        return MIN(add_to_store(store, "", err), 0);
+        return add_to_store(store, "", err) < 0 ? -1 : 0;
     if (place_find(&place, workload.root_fd, store->path, 0, NULL, err) < 0)
         return -1;
     return unlinkat(place.folder_fd, place.name, 0) < 0 ? place_error(err, "removing", store->path)

@@ -424,7 +424,7 @@ static int probe(struct builder *builder, const char *command, int64_t deadline,
     AUTO_JSON json_object *request = new_command(builder, command, "", err);
     if (!request)
         return -1;
-    json_put_seconds(request, "timeout_s", MAX(deadline - clock_now_ms(), 1));
+    json_put_seconds(request, "timeout_s", clock_left_ms(deadline, 1));
 
     AUTO_JSON json_object *outcome = execute(builder, request, err);
     return outcome ? json_get_int(outcome, "exit_code") == 0 : -1;

@@ -173,8 +173,8 @@ static ssize_t write_run(const struct ram *ram, const struct extent_table *copie
     fd_prepare_write(fd, offset, end - offset);
 
     /* A short write is finished part by part, which also brings out the reason for it. */
-    size_t written =
-        offset + (size_t)MAX(pwritev(fd, parts, (int)count, (off_t)offset), (ssize_t)0);
+    ssize_t done = pwritev(fd, parts, (int)count, (off_t)offset);
+    size_t written = offset + (size_t)MAX(done, 0);
     for (size_t i = 0; i < count; offset += parts[i++].iov_len) {
         size_t skip = MIN(written - MIN(written, offset), parts[i].iov_len);
 

@@ -254,6 +254,25 @@ static void after_an_early_copy_the_pause_copies_only_what_changed_again(void **
     assert_restores();
 }
 
+static uint64_t bytes_written(void)
+{
+    AUTO_BUFFER struct buffer counters = {0};
+    struct error err;
+
+    assert_ok(file_read(AT_FDCWD, "/proc/self/io", PAGE, &counters, &err), &err);
+    return strtoull(strstr(buffer_string(&counters), "wchar:") + strlen("wchar:"), NULL, 10);
+}
+
+static void a_checkpoint_writes_each_page_once(void **state)
+{
+    (void)state;
+    write_pages(0, PAGES / 2, 1);
+
+    uint64_t before = bytes_written();
+    checkpoint();
+    assert_int_equal((bytes_written() - before) / PAGE, PAGES / 2);
+}
+
 static void a_checkpoint_stores_what_changed_and_not_what_was_read(void **state)
 {
     (void)state;
@@ -410,6 +429,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(every_checkpoint_of_a_random_life_restores),
         TEST_WITHOUT_SCANNING(every_checkpoint_of_a_random_life_restores),
+        TEST(a_checkpoint_writes_each_page_once),
         TEST(a_checkpoint_stores_what_changed_and_not_what_was_read),
         TEST_WITHOUT_SCANNING(a_checkpoint_stores_what_changed_and_not_what_was_read),
         TEST(what_the_guest_does_during_an_early_copy_is_in_the_checkpoint),
