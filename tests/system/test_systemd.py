@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import REPOSITORY, wait_until
 from support.packaging import make
-from support.systemd_host import PACKAGE, SystemdHost
+from support.systemd_host import PACKAGE, SystemdHost, root_for
 
 pytestmark = pytest.mark.long
 
@@ -30,7 +30,7 @@ def installed():
         maintainer = {"DEBFULLNAME": "Builds & Tools / Example", "DEBEMAIL": "builds@example.com"}
         make("deb", DEB_DIR=folder, DEB_COMPRESSION="none", **maintainer)
         (package,) = Path(folder).glob("*.deb")
-        machine = SystemdHost(Path(folder), package)
+        machine = SystemdHost(Path(folder), root_for(package), {PACKAGE: package})
         try:
             machine.boot()
             machine.run(f"dpkg --install {PACKAGE}")

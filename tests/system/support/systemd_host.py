@@ -1,6 +1,7 @@
 """An emulated machine with KVM and a real systemd, and with nothing of the checkout in it."""
 
 import os
+import platform
 import re
 import shlex
 import socket
@@ -35,31 +36,35 @@ def output_of(*command, **options):
     return subprocess.check_output(command, text=True, env={**os.environ, "PATH": path}, **options)
 
 
-def root_for(package):
+def root_for(package, release=None, more=()):
     """It has what the package depends on, and nothing that it only recommends."""
+    release = release or platform.freedesktop_os_release()["VERSION_CODENAME"]
     depends = output_of("dpkg-deb", "--field", package, "Depends")
-    names = ",".join(re.findall(r"(?:^|, )([^\s,]+)", depends))
-    recipe = Path(__file__).with_name("systemd_root.sh")
-    cached = output_of(REPOSITORY / "guest/cached.sh", "systemd", names, recipe, names)
+    names = ",".join([*re.findall(r"(?:^|, )([^\s,]+)", depends), *more])
+    recipe = Path(__file__).with_name("systemd_root.sh"), release, names
+    cached = output_of(REPOSITORY / "guest/cached.sh", "systemd", f"{release} {names}", *recipe)
     return Path(cached.strip()) / "root.tar"
 
 
-def make_disk(disk, package):
+def make_disk(disk, root, files):
     importer = BUILD / "libexec/hutch/hutch-import"
-    output_of("sh", "-c", '"$0" 3<"$1" 4<>"$2" 5>&1', importer, root_for(package), disk)
+    output_of("sh", "-c", '"$0" 3<"$1" 4<>"$2" 5>&1', importer, root, disk)
     os.truncate(disk, DISK_BYTES)
     output_of("resize2fs", disk, stderr=subprocess.STDOUT)
-    files = {f"/test/{path.name}": path for path in (BUILD / "share/hutch/host-modules").iterdir()}
-    writes = [f'write "{path}" {name}' for name, path in {**files, PACKAGE: package}.items()]
+    modules = (BUILD / "share/hutch/host-modules").iterdir()
+    files = files | {f"/test/{path.name}": path for path in modules}
+    writes = [f'write "{path}" {name}' for name, path in files.items()]
     script = "\n".join(["mkdir /test", *writes, ""])
     output_of("debugfs", "-w", "-f", "-", disk, input=script, stderr=subprocess.STDOUT)
 
 
 class SystemdHost:
-    def __init__(self, folder, package):
+    """`files` maps paths in its folder /test to the files of ours that they are copied from."""
+
+    def __init__(self, folder, root, files):
         self.folder = folder
         self.qemu = self.link = None
-        make_disk(folder / "disk", package)
+        make_disk(folder / "disk", root, files)
 
     def boot(self):
         self.link, theirs = socket.socketpair()

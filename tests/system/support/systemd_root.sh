@@ -1,7 +1,7 @@
 #!/bin/bash
-# Builds a root with systemd, of this machine's release, as root.tar in the current folder.
+# Builds a root with systemd, as root.tar in the current folder.
 #
-#   systemd_root.sh PACKAGE,...
+#   systemd_root.sh RELEASE PACKAGE,...
 #
 # It loads the modules in /test, and runs commands from its second serial port: each ends with a
 # NUL, and is answered by its output, a NUL, its status and a NUL. One NUL comes first.
@@ -35,8 +35,7 @@ hooks=(
     'chroot "$1" systemctl mask getty.target timers.target e2scrub_reap.service ldconfig.service'
 )
 
-release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/var/tmp ${http_proxy:+"http_proxy=$http_proxy"} \
-    mmdebstrap --variant=essential --include="systemd,systemd-sysv,udev,kmod,passwd,$1" \
-    --dpkgopt=force-unsafe-io "${hooks[@]/#/--customize-hook=}" "$release" - >root.tar
+    mmdebstrap --variant=essential --include="systemd,systemd-sysv,udev,kmod,passwd,$2" \
+    --dpkgopt=force-unsafe-io "${hooks[@]/#/--customize-hook=}" "$1" - >root.tar
 rm console console.service
