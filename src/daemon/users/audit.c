@@ -17,8 +17,8 @@ enum {
 
     TRAIL_MS = 60 * 1000,
     TRAIL_MAX_HOSTS = 1024,
-    TRAIL_MAX_REFUSALS =
-        64, /* they cost a guest nothing, and could crowd the rest out of the log */
+    /* They cost a guest nothing, and could crowd the rest out of the log. */
+    TRAIL_MAX_REFUSALS = 64,
 };
 
 bool audit_is_on(const struct daemon *daemon)
@@ -239,15 +239,15 @@ static void note_host(struct sandbox *sandbox, const struct egress_target *targe
         return;
     if (!trail->seen || clock_now_ms() - trail->began_ms >= TRAIL_MS) {
         json_cleanup(&trail->seen);
-        *trail = (struct audit_trail){json_object_new_object(), clock_now_ms()};
+        *trail = (struct audit_trail){json_object_new_object(), clock_now_ms(), 0};
     }
 
     AUTO_FREE char *key = alloc_printf("%s %u %s %d", target->host.text, target->port,
                                        address ? address : "", reached);
-    int known = json_object_object_length(trail->seen);
-    if (json_get_bool(trail->seen, key) || (!reached && known >= TRAIL_MAX_REFUSALS))
+    if (json_get_bool(trail->seen, key) || (!reached && trail->refusals == TRAIL_MAX_REFUSALS))
         return;
-    if (known < TRAIL_MAX_HOSTS)
+    trail->refusals += !reached;
+    if (json_object_object_length(trail->seen) < TRAIL_MAX_HOSTS)
         json_put_bool(trail->seen, key, true);
 
     json_object *record = audit_new_record("connect", NULL, sandbox);

@@ -23,6 +23,7 @@ struct audit_queue {
 struct audit_trail {
     json_object *seen;
     int64_t began_ms;
+    int refusals;
 };
 
 bool audit_is_on(const struct daemon *daemon);

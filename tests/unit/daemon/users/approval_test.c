@@ -161,6 +161,24 @@ static void a_guest_cannot_flood_the_log_or_hide_a_host_in_a_flood(void)
     stage_close();
 }
 
+static void hosts_that_were_reached_do_not_hide_one_that_was_denied(void)
+{
+    struct egress_target target;
+
+    open_with(NULL);
+
+    struct sandbox *sandbox = TAILQ_FIRST(&stage.daemon.sandboxes);
+    for (int port = 1; port <= 2000; port++) {
+        assert_ok(egress_target_set(&target, "example.com", (uint64_t)port, &err), &err);
+        audit_reached(sandbox, &target, NULL);
+    }
+    audit_refused(sandbox, &target);
+
+    AUTO_FREE char *log = content_of("audit");
+    assert_int_equal(occurrences(log, "\"denied\",\"host\":\"example.com\",\"port\":2000"), 1);
+    stage_close();
+}
+
 static void set_up_and_run(void *test)
 {
     ((void (*)(void))test)();
@@ -174,6 +192,7 @@ int main(void)
         IN_FIBER(nothing_runs_that_cannot_be_logged),
         IN_FIBER(a_record_is_one_bounded_line_without_values),
         IN_FIBER(a_guest_cannot_flood_the_log_or_hide_a_host_in_a_flood),
+        IN_FIBER(hosts_that_were_reached_do_not_hide_one_that_was_denied),
     };
 
     signal(SIGPIPE, SIG_IGN);
