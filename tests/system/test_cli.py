@@ -328,7 +328,9 @@ def test_checkpoints_are_forked_rolled_back_drawn_and_moved(hutch, api, sandbox,
 def test_doctor_runs_a_real_sandbox(hutch, api):
     checks = {c["name"]: c for c in json.loads(hutch("doctor", "--json").stdout)["checks"]}
     assert checks["sandbox"]["status"] == checks["daemon"]["status"] == "ok"
-    assert api.get("/v1/info")["isolation"] in checks["protections"]["message"]
+    info = api.get("/v1/info")
+    listed = checks["protections"]["message"].split(";")[0].split(", ")
+    assert listed == [f"{info['isolation']} isolation", *info["protections"]] and len(listed) > 1
     assert "already running" in hutch("up").stderr
     assert api.list("sandboxes") == []
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import grp
+import io
 import json
 import os
 import pwd
@@ -281,6 +282,20 @@ def test_a_pull_or_an_import_is_cut_off_at_what_is_left_of_the_storage(user):
     for error in pulled, imported:
         assert error.code == "no_capacity" and "1 MiB that are left" in error.message
     assert hoarder.names("images") == ["default"]
+
+
+def test_an_import_that_outgrows_the_storage_is_stopped_before_its_end(user):
+    archive = io.BytesIO(tar(entry("data", os.urandom(1 << 20) * 64)))
+
+    def slowly():
+        yield archive.read(6 << 20)
+        while piece := archive.read(64 << 10):
+            time.sleep(0.05)
+            yield piece
+
+    error = user(HOARDER).fails("POST", "/v1/images/import", slowly(), name="endless")
+    assert error.code == "no_capacity" and "1 MiB that are left" in error.message
+    assert archive.read(1), "all of it was taken"
 
 
 def test_an_image_that_fits_the_storage_may_take_more_while_it_is_unpacked(user):

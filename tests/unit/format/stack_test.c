@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "format/stack.h"
@@ -155,6 +156,36 @@ static void a_mostly_dead_layer_is_let_go(void **state)
     stack_close(&model->stack);
 }
 
+static uint64_t stored_pages(const struct stack *stack)
+{
+    uint64_t pages = 0;
+    struct stat status;
+
+    for (size_t i = 0; i < stack->count; i++) {
+        assert_int_equal(fstat(stack->fds[i], &status), 0);
+        pages += (uint64_t)status.st_size / LAYER_PAGE_SIZE;
+    }
+    return pages;
+}
+
+/* Each save spares a few more pages, so that every older layer is still needed. */
+static void a_guest_cannot_make_its_stack_take_over_four_times_its_size(void **state)
+{
+    const size_t size = 1024;
+
+    (void)state;
+    for (int round = 0; round < 10; round++) {
+        AUTO_FREE struct model *model = NEW(struct model);
+
+        for (size_t spared = 0; spared < size; spared += 1 + test_random_below(4U << round)) {
+            memset(&model->is_changed[spared], true, size - spared);
+            save(model, true);
+            assert_in_range(stored_pages(&model->stack), size, 4 * size);
+        }
+        stack_close(&model->stack);
+    }
+}
+
 static void one_layer_too_many_is_an_error(void **state)
 {
     AUTO_FREE struct model *model = NEW(struct model);
@@ -182,6 +213,7 @@ int main(void)
         cmocka_unit_test(random_saves_keep_the_stack_shallow_and_rewrite_little),
         cmocka_unit_test(small_saves_leave_a_large_shared_layer_alone),
         cmocka_unit_test(a_mostly_dead_layer_is_let_go),
+        cmocka_unit_test(a_guest_cannot_make_its_stack_take_over_four_times_its_size),
         cmocka_unit_test(one_layer_too_many_is_an_error),
     };
 
