@@ -54,7 +54,7 @@ step = @$(if $(SILENT),,printf '  %-6s %s\n' $(1) $@;) mkdir -p $(@D)
 # $(call flavour,NAME,COMPILER,FLAGS,EXTRA SOURCES) defines $(BUILD)/NAME/libhutch.a.
 define flavour
 $(BUILD)/$(1)/%.o: %.c Makefile
-	$$(call step,CC); $(2) $(LANGUAGE) -Itests/unit $(WARNINGS) $(3) $(CPPFLAGS) -MMD -MP -c $$< -o $$@
+	$$(call step,CC); $(2) $(LANGUAGE) -Itests/unit $(WARNINGS) $(3) $$(CPPFLAGS) -MMD -MP -c $$< -o $$@
 $(BUILD)/$(1)/llhttp/%.o: /usr/share/llhttp/%.c Makefile
 	$$(call step,CC); $(2) $(LANGUAGE) -w $(3) -c $$< -o $$@
 $(BUILD)/$(1)/libhutch.a: $(patsubst %.c,$(BUILD)/$(1)/%.o,$(LIBRARY_SOURCES) $(4)) \
@@ -67,6 +67,11 @@ $(eval $(call flavour,tsan,$(CC),$(TSAN),$(TEST_SUPPORT)))
 $(eval $(call flavour,fuzz,clang,$(ASAN) -fsanitize=fuzzer-no-link -Wno-unknown-warning-option,$(TEST_SUPPORT)))
 $(eval $(call flavour,coverage,clang,$(COVERAGE),$(TEST_SUPPORT)))
 -include $(call sources,$(BUILD),*.d)
+
+# ThreadSanitizer takes clone() for a fork even when memory is shared, and then ignores the caller's
+# locks. It does not watch glibc's other name for it.
+$(BUILD)/tsan/src/jail/spawn.o $(BUILD)/tsan/src/broker/registry/skopeo.o: \
+	override CPPFLAGS += -Dclone=__clone
 
 # ---- Programs
 
@@ -109,7 +114,9 @@ demo:
 # ---- Tests
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/asan/%,$(call sources,tests/unit,*_test.c))
-THREAD_TESTS := $(patsubst %.c,$(BUILD)/tsan/%,$(call sources,tests/unit,*_threads_test.c))
+# The agent has a thread for each connection. The daemon and the broker hand work to a pool of them.
+THREAD_TESTS := $(patsubst %.c,$(BUILD)/tsan/%,$(sort $(call sources,tests/unit,*_threads_test.c) \
+	$(call sources,$(addprefix tests/unit/,agent broker daemon),*_test.c) tests/unit/base/fiber_test.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/fuzz/%,$(call sources,tests/fuzz,*_fuzz.c))
 FUZZ_SECONDS ?= 5
 # Older sanitizers crash at start where vm.mmap_rnd_bits is over 28. A container may forbid this.
