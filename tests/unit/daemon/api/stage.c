@@ -69,7 +69,8 @@ void stage_open(void)
     *daemon = (struct daemon){.config = &stage.config};
     daemon->outside.config = &stage.config;
     TAILQ_INIT(&daemon->sandboxes);
-    daemon->store = store_open(test_folder(), test_folder(), &err);
+    stage.share_folder = test_folder();
+    daemon->store = store_open(test_folder(), stage.share_folder, &err);
     assert_ok(daemon->store ? 0 : -1, &err);
     stage.service = (struct service){daemon, tables, PATIENCE_MS, PATIENCE_MS, PATIENCE_MS};
 

@@ -11,6 +11,7 @@
 typedef void stage_agent(struct stream *daemon, const struct wire_field *frame);
 
 extern struct stage {
+    const char *share_folder;
     struct config config;
     struct daemon daemon;
     struct service service;

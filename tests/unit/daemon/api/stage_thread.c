@@ -1,6 +1,7 @@
 #include "daemon/api/stage_thread.h"
 
 #include <ctype.h>
+#include <openssl/crypto.h>
 #include <pthread.h>
 #include <sanitizer/lsan_interface.h>
 #include <semaphore.h>
@@ -62,6 +63,8 @@ static void stop(void)
 void stage_thread_play(void (*play)(struct bytes input), struct bytes input)
 {
     if (!turn.started) {
+        /* Its clean-up would come before the thread ends, and leak what that holds. */
+        OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
         sem_init(&turn.offered, 0, 0);
         sem_init(&turn.played, 0, 0);
         if (pthread_create(&turn.thread, NULL, run_loop, NULL) != 0)
