@@ -43,7 +43,7 @@ GUEST_INPUT = {
     """,
     "libexec/hutch/hutch-e2b": """
         base/json.c base/text.c e2b/control/steps.c e2b/control/workshop.c e2b/envd/ e2b/guest.c
-        e2b/ports.c http/reader.c http/syntax.c
+        e2b/passwd.c e2b/ports.c http/reader.c http/syntax.c
     """,
 }
 

@@ -4,15 +4,12 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "e2b/passwd.h"
 
 enum {
     LARGEST_SMALL_FILE = 1 * MIB,
     SCRIPT_TIMEOUT_S = 600,
     LONGEST_COMPLAINT = 400,
-    PASSWD_COLUMNS = 7,
-    PASSWD_NAME = 0,
-    PASSWD_UID = 2,
-    PASSWD_HOME = 5,
 };
 
 /*
@@ -178,16 +175,7 @@ static char *find_home(struct client *client, json_object *view, const char *use
         return alloc_string("/home/" E2B_DEFAULT_USER);
     if (e2b_guest_read(client, json_get_string(view, "id"), "/etc/passwd", &passwd, err) < 0)
         return NULL;
-    for (char *rest = buffer_string(&passwd), *line; (line = strsep(&rest, "\r\n"));) {
-        const char *columns[PASSWD_COLUMNS];
-
-        for (size_t i = 0; i < PASSWD_COLUMNS; i++)
-            columns[i] = line ? strsep(&line, ":") : "";
-        if (*columns[PASSWD_HOME] == '/' &&
-            (strcmp(columns[PASSWD_NAME], name) == 0 || strcmp(columns[PASSWD_UID], name) == 0))
-            return alloc_string(columns[PASSWD_HOME]);
-    }
-    return alloc_string("/"); /* a number may have no entry, and the daemon refuses a name */
+    return alloc_string(e2b_passwd_home(buffer_string(&passwd), name));
 }
 
 char *e2b_guest_path(struct client *client, json_object *view, const char *user, const char *path,

@@ -13,6 +13,7 @@
 #include "e2b/control/builder.h"
 #include "e2b/control/rules.h"
 #include "e2b/envd/magics.h"
+#include "e2b/passwd.h"
 #include "e2b/pieces.h"
 #include "e2b/wire/gzip.h"
 #include "e2b/wire/multipart.h"
@@ -106,6 +107,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     log_set_level(LOG_LEVEL_ERROR);
     fiber_run(converse, &input);
     read_texts(text);
+    if (*e2b_passwd_home(text, "1000") != '/')
+        abort();
     read_streams(input, SIZE_MAX, &whole);
     read_streams(input, 1 + size % 7, &cut);
     if (!bytes_equal(buffer_bytes(&whole), buffer_bytes(&cut)))
