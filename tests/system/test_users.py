@@ -3,12 +3,14 @@
 import concurrent.futures
 import contextlib
 import grp
+import http.client
 import io
 import json
 import os
 import pwd
 import re
 import resource
+import select
 import signal
 import subprocess
 import time
@@ -285,17 +287,21 @@ def test_a_pull_or_an_import_is_cut_off_at_what_is_left_of_the_storage(user):
 
 
 def test_an_import_that_outgrows_the_storage_is_stopped_before_its_end(user):
-    archive = io.BytesIO(tar(entry("data", os.urandom(1 << 20) * 64)))
+    archive = tar(entry("data", os.urandom(1 << 20) * 8))
+    head = f"POST /v1/images/import?name=large HTTP/1.1\r\nContent-Length: {len(archive)}\r\n\r\n"
+    unsent = io.BytesIO(archive)
 
-    def slowly():
-        yield archive.read(6 << 20)
-        while piece := archive.read(64 << 10):
-            time.sleep(0.05)
-            yield piece
+    def is_answered_after_another_block():
+        client.sendall(unsent.read(512))
+        return select.select([client], [], [], 0)[0]
 
-    error = user(HOARDER).fails("POST", "/v1/images/import", slowly(), name="endless")
-    assert error.code == "no_capacity" and "1 MiB that are left" in error.message
-    assert archive.read(1), "all of it was taken"
+    with user(HOARDER).connect() as client:
+        client.sendall(head.encode() + unsent.read(6 << 20))
+        wait_until(is_answered_after_another_block, "the refusal")
+        assert unsent.read(1), "all of it was taken"
+        reply = http.client.HTTPResponse(client)
+        reply.begin()
+        assert reply.status == 429 and b"1 MiB that are left" in reply.read()
 
 
 def test_an_image_that_fits_the_storage_may_take_more_while_it_is_unpacked(user):
